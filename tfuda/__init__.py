@@ -1,0 +1,30 @@
+"""Unsupervised domain adaptation for image classifiers, in Keras 3 on TensorFlow.
+
+The names below are the public interface; the modules behind them may change.
+"""
+
+from tfuda.data.pair import pair
+from tfuda.experiment.run import train
+from tfuda.layers import GradientReversal, L2PreservedDropout, TransNorm
+from tfuda.methods import CDAN, DANN, HAFN, MCC, SAFN, SourceOnly
+from tfuda.serving import export_saved_model
+from tfuda.surgery import fold_transnorm, replace_batchnorm
+from tfuda.version import __version__
+
+__all__ = [
+    "CDAN",
+    "DANN",
+    "HAFN",
+    "MCC",
+    "SAFN",
+    "GradientReversal",
+    "L2PreservedDropout",
+    "SourceOnly",
+    "TransNorm",
+    "__version__",
+    "export_saved_model",
+    "fold_transnorm",
+    "pair",
+    "replace_batchnorm",
+    "train",
+]

@@ -1,0 +1,68 @@
+"""The models of `keras.applications`."""
+
+import inspect
+import warnings
+
+import keras
+
+from tfuda.backbones.backbone import Backbone
+from tfuda.backbones.preprocessing import PIXEL_RANGES, PixelScaling
+from tfuda.backbones.timm import DEFAULT_WEIGHTS, timm_resnet
+from tfuda.errors import InputError, first_line
+
+APPLICATIONS = {
+    name: function
+    for name, function in vars(keras.applications).items()
+    if inspect.isfunction(function)
+}
+
+# The sizes at which the models were trained, where that is not 224.
+_IMAGE_SIZES = {
+    **dict.fromkeys(("InceptionV3", "InceptionResNetV2", "Xception"), 299),
+    **{f"EfficientNetB{i}": s for i, s in enumerate((224, 240, 260, 300, 380, 456, 528, 600))},
+    **{f"EfficientNetV2B{i}": size for i, size in enumerate((224, 240, 260, 300))},
+    "EfficientNetV2S": 384,
+    "EfficientNetV2M": 480,
+    "EfficientNetV2L": 480,
+    "NASNetLarge": 331,
+}
+
+
+def application_backbone(name: str, weights: str, image_size: int | None) -> Backbone:
+    size = image_size or _IMAGE_SIZES.get(name, 224)
+    try:
+        if weights.startswith("hf://"):
+            network, scaling = timm_resnet(name, weights, size), PIXEL_RANGES["imagenet"]
+        else:
+            network, scaling = _stock_network(name, weights, size), own_scaling(name)
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"{name} cannot be built with --image_size={size} and --weights={weights}: "
+            f"{first_line(error)}"
+        ) from error
+    return Backbone.around(lambda pixels: network(scaling(pixels)), size)
+
+
+def own_scaling(name: str) -> PixelScaling:
+    return PixelScaling.like(vars(inspect.getmodule(APPLICATIONS[name]))["preprocess_input"])
+
+
+def _stock_network(name: str, weights: str, size: int) -> keras.Model:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", message=".*`input_shape` is undefined or non-square")
+            return APPLICATIONS[name](
+                include_top=False,
+                weights=None if weights == "none" else weights,
+                input_shape=(size, size, 3),
+            )
+    except Exception as error:
+        # Keras reports a failed download as a bare Exception.
+        if weights != "imagenet" or isinstance(error, ValueError):
+            raise
+        raise InputError(
+            f"Could not download the ImageNet weights of {name} ({first_line(error)}). Pass "
+            f"--weights=FILE, or --backbone=ResNet50 --weights={DEFAULT_WEIGHTS}."
+        ) from error

@@ -1,0 +1,64 @@
+"""Choosing among the kinds of backbone."""
+
+import difflib
+from typing import Literal
+
+from tfuda.backbones import dtn
+from tfuda.backbones.applications import APPLICATIONS, application_backbone
+from tfuda.backbones.backbone import Backbone
+from tfuda.backbones.hub import hub_backbone
+from tfuda.backbones.own_model import own_backbone
+from tfuda.backbones.preprocessing import PIXEL_RANGES
+from tfuda.errors import InputError, first_line
+
+Kind = Literal["application", "dtn", "file", "hub"]
+
+
+def kind_of(name: str) -> Kind:
+    if name in APPLICATIONS:
+        return "application"
+    if name == "dtn":
+        return "dtn"
+    if name.endswith(".keras"):
+        return "file"
+    if "://" in name:
+        return "hub"
+    known = {candidate.lower(): candidate for candidate in [*APPLICATIONS, "dtn"]}
+    similar = difflib.get_close_matches(name.lower(), known, n=1)
+    raise InputError(
+        f"--backbone={name} is not a Keras Applications name, dtn, a .keras file or a KerasHub "
+        "preset (hf://... or kaggle://...)."
+        + (f" Did you mean {known[similar[0]]}?" if similar else "")
+    )
+
+
+def load_backbone(
+    name: str,
+    weights: str | None = None,
+    image_size: int | None = None,
+    feature_layer: str | None = None,
+    pixel_range: str | None = None,
+) -> Backbone:
+    """Builds a backbone. The arguments are the settings of the same names."""
+    match kind_of(name):
+        case "application":
+            return application_backbone(name, weights or "none", image_size)
+        case "dtn":
+            return _dtn_backbone(weights or "none", image_size or dtn.DEFAULT_IMAGE_SIZE)
+        case "file":
+            return own_backbone(name, image_size, feature_layer, pixel_range)
+        case "hub":
+            return hub_backbone(name, image_size, pixel_range)
+
+
+def _dtn_backbone(weights: str, image_size: int) -> Backbone:
+    network = dtn.dtn(image_size)
+    if weights != "none":
+        try:
+            network.load_weights(weights)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"dtn takes --weights=none or a file of its own weights, not {weights}: "
+                f"{first_line(error)}"
+            ) from error
+    return Backbone.around(lambda pixels: network(PIXEL_RANGES["-1,1"](pixels)), image_size)

@@ -1,0 +1,152 @@
+"""The subcommands, and how their failures reach the user."""
+
+import dataclasses
+import errno
+import signal
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfuda.cli.console import console, printable, showing_progress
+from tfuda.cli.flags import Fields, describe_flags, parse_flags
+from tfuda.errors import InputError, first_line
+from tfuda.experiment.declarations import checked, declare, suggestion
+from tfuda.experiment.folder import RunFolder
+from tfuda.experiment.predict import predict
+from tfuda.experiment.resolve import resolve
+from tfuda.experiment.run import run
+from tfuda.experiment.settings import FIELDS
+from tfuda.report.summary import result_lines, warnings_about
+from tfuda.serving import export_saved_model
+from tfuda.training.interrupts import Interrupted
+from tfuda.version import __version__
+
+
+@dataclasses.dataclass(frozen=True)
+class _PredictFlags:
+    run: str = declare("The folder of a finished run.")
+    images: str = declare("An image, a folder, a list file, an .npz, or tfds:NAME[:SPLIT].")
+    output: str = declare("The CSV file to write.", "labels.csv")
+    data_dir: str = declare("The folder that --images and the paths in a list are relative to.")
+    skip_bad_images: bool = declare("Go on without images that cannot be read.", False)
+
+
+@dataclasses.dataclass(frozen=True)
+class _ExportFlags:
+    run: str = declare("The folder of a finished run.")
+    export_dir: str = declare(
+        "Gets a new version. By default under saved_models/, named as the run."
+    )
+
+
+def _train(given: dict[str, Any], from_flagfile: set[str]) -> None:
+    result = run(resolve(given, from_flagfile))
+    if not result:
+        return
+    for warning in warnings_about(result):
+        console.print(f"Warning: {printable(warning)}", style="yellow")
+    folder = RunFolder(result["output_dir"])
+    places = {"Run": folder.path, "Report": folder.report, "SavedModel": result["saved_model"]}
+    if not folder.report.exists():
+        del places["Report"]
+    lines = [*result_lines(result), *(f"{name}: {place}" for name, place in places.items())]
+    print(printable("\n".join(lines)))
+
+
+def _predict(given: dict[str, Any], from_flagfile: set[str]) -> None:
+    given = {"output": "labels.csv"} | given
+    print(printable(f"Wrote {predict(**given):,} predictions to {given['output']}"))
+
+
+def _export(given: dict[str, Any], from_flagfile: set[str]) -> None:
+    folder = RunFolder(given["run"])
+    class_names = folder.read_metrics()["class_names"]
+    export_dir = given.get("export_dir", f"saved_models/{folder.path.resolve().name}")
+    version = export_saved_model(folder.read_model(), export_dir, class_names)
+    print(printable(f"SavedModel: {version}"))
+
+
+class Command(NamedTuple):
+    summary: str
+    fields: Fields
+    action: Callable[[dict[str, Any], set[str]], None]
+    required: tuple[str, ...] = ()
+
+
+def _fields(flags: type) -> Fields:
+    return {field.name: field for field in dataclasses.fields(flags)}
+
+
+COMMANDS = {
+    "train": Command("Adapt a classifier to a target, and export it.", FIELDS, _train),
+    "predict": Command(
+        "Label images with a finished run.", _fields(_PredictFlags), _predict, ("run", "images")
+    ),
+    "export": Command(
+        "Write a finished run's SavedModel.", _fields(_ExportFlags), _export, ("run",)
+    ),
+}
+
+
+def main(arguments: Sequence[str]) -> int:
+    """Runs `tfuda COMMAND --flag=value ...`, and returns the exit status."""
+    try:
+        with showing_progress():
+            _dispatch(arguments)
+    except Interrupted as interrupt:
+        console.print(str(interrupt))
+        return 128 + interrupt.signal_number
+    except KeyboardInterrupt:
+        console.print("Stopped.")
+        return 128 + signal.SIGINT
+    except (InputError, OSError, tf.errors.OpError) as error:
+        if (message := _explain(error)) is None:
+            raise
+        console.print(f"Error: {printable(message)}", style="red")
+        return 1
+    return 0
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    name, *rest = arguments or ["--help"]
+    if name == "--version":
+        print(f"tfuda {__version__}")
+    elif name in ("--help", "-h", "help"):
+        print("Usage: tfuda COMMAND [--flag=value ...] [--flagfile=FILE] [--help]\n")
+        print("\n".join(f"  {name:9}{command.summary}" for name, command in COMMANDS.items()))
+    elif name not in COMMANDS:
+        hint = suggestion(name, list(COMMANDS)) or f" Use one of: {', '.join(COMMANDS)}."
+        raise InputError(f"There is no command {name}.{hint}")
+    elif {"--help", "-h"} & set(rest):
+        command = COMMANDS[name]
+        print(f"tfuda {name}: {command.summary}\nLater flags override a --flagfile=FILE.\n")
+        print(describe_flags(command.fields))
+    else:
+        command = COMMANDS[name]
+        given, from_flagfile = parse_flags(command.fields, rest)
+        for flag in command.required:
+            if flag not in given:
+                raise InputError(f"tfuda {name} needs --{flag}. See tfuda {name} --help.")
+        command.action({k: checked(command.fields[k], v) for k, v in given.items()}, from_flagfile)
+
+
+def _explain(error: Exception) -> str | None:
+    """A line for a failure that is not the program's own fault."""
+    again = "and run the same command to continue."
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full at {error.filename or 'the output'}. Free some space, {again}"
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}." if error.filename else first_line(error)
+    if isinstance(error, tf.errors.ResourceExhaustedError):
+        return "Out of memory. Try a smaller --batch_size or --image_size, or --freeze_backbone."
+    if isinstance(error, tf.errors.UnavailableError | tf.errors.AbortedError):
+        return f"Lost contact with another worker. Restart all of them, {again}"
+    # tf.data wraps what a reader raises in the middle of training.
+    for line in str(error).splitlines():
+        for kind in ("InputError: ", "FileNotFoundError: "):
+            if kind in line:
+                return line.partition(kind)[2]
+    return None

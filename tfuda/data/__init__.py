@@ -1,0 +1,1 @@
+"""Find images, decode them, cache them, augment them, and pair the domains."""

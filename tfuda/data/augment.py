@@ -1,0 +1,106 @@
+"""Augmentations: a crop for each image, and for some choices a layer after it."""
+
+import dataclasses
+from collections.abc import Callable
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfuda.data.resize import center_crop
+from tfuda.extras import import_extra
+from tfuda.types import Tensor
+
+_VALUE_RANGE = (0, 255)
+_KERAS_CV_LAYERS: dict[str, tuple[str, dict]] = {
+    "cv_randaugment": ("RandAugment", {"value_range": _VALUE_RANGE}),
+    "cv_augmix": ("AugMix", {"value_range": _VALUE_RANGE}),
+    "cv_gridmask": ("GridMask", {}),
+    "cv_cutout": ("RandomCutout", {"height_factor": 0.5, "width_factor": 0.5}),
+    "cv_color_jitter": (
+        "RandomColorJitter",
+        {
+            "value_range": _VALUE_RANGE,
+            "brightness_factor": (-0.2, 0.2),
+            "contrast_factor": (0.0, 0.4),
+            "saturation_factor": (0.3, 0.7),
+            "hue_factor": (0.0, 0.1),
+        },
+    ),
+}
+AUGMENTATIONS = ("none", "crop", "resized_crop", "randaugment", *_KERAS_CV_LAYERS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Augmentation:
+    """Takes stored uint8 images of `stored_size` to float32 ones of `size`."""
+
+    name: str
+    stored_size: int
+    size: int
+
+    def check_installed(self) -> None:
+        if self.name in _KERAS_CV_LAYERS:
+            import_extra("cv", needed_for=f"--augment={self.name}")
+
+    def draw_boxes(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """Each image's (top, left, bottom, right), from 0 to 1; a flipped one has left > right."""
+        if self.name == "resized_crop":
+            height, width = _resized_crop_sides(random, count, self.stored_size)
+        else:
+            height = width = np.full(count, self.size)
+        top, left = (random.integers(self.stored_size - side + 1) for side in (height, width))
+        boxes = np.stack([top, left, top + height - 1, left + width - 1], axis=1)
+        flipped = random.random(count) < 0.5
+        boxes[flipped] = boxes[flipped][:, [0, 3, 2, 1]]
+        return (boxes / max(self.stored_size - 1, 1)).astype("float32")
+
+    def make_transform(self) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """A function of images, their boxes and an integer seed, for use in `tf.data`."""
+        after_crop = self._make_layer()
+
+        def transform(images: Tensor, boxes: Tensor, seed: Tensor) -> Tensor:
+            if self.name == "none":
+                return tf.cast(center_crop(images, self.size), tf.float32)
+            # Rounding must not push a box's edge outside, where the op would paint black.
+            boxes = tf.clip_by_value(boxes, 1e-6, 1 - 1e-6)
+            which = tf.range(images.shape[0])
+            return after_crop(tf.image.crop_and_resize(images, boxes, which, [self.size] * 2), seed)
+
+        return transform
+
+    def _make_layer(self) -> Callable[[Tensor, Tensor], Tensor]:
+        if self.name == "randaugment":
+            return _seeded(keras.layers.RandAugment(_VALUE_RANGE, dtype="float32"), self.size)
+        if self.name in _KERAS_CV_LAYERS:
+            keras_cv = import_extra("cv", needed_for=f"--augment={self.name}")
+            class_name, arguments = _KERAS_CV_LAYERS[self.name]
+            layer = getattr(keras_cv.layers, class_name)(**arguments)
+            return lambda images, seed: tf.ensure_shape(layer(images), images.shape)
+        return lambda images, seed: images
+
+
+def _resized_crop_sides(
+    random: np.random.Generator, count: int, side: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """8% to 100% of the area, at ratios from 3:4 to 4:3: the first of ten draws that fits."""
+    area = random.uniform(0.08, 1.0, (count, 10)) * side**2
+    ratio = np.exp(random.uniform(np.log(3 / 4), np.log(4 / 3), (count, 10)))
+    height, width = np.rint(np.sqrt([area / ratio, area * ratio])).astype(int)
+    first = np.arange(count), np.argmax((height <= side) & (width <= side), axis=1)
+    return height[first].clip(1, side), width[first].clip(1, side)
+
+
+def _seeded(layer: keras.Layer, size: int) -> Callable[[Tensor, Tensor], Tensor]:
+    """Calls a random layer with its generators' states passed in, which makes it repeatable."""
+    layer(tf.zeros((1, size, size, 3)))
+
+    def call(images: Tensor, seed: Tensor) -> Tensor:
+        states = [
+            tf.cast(tf.stack([seed, tf.constant(index << 16, seed.dtype)]), state.dtype)
+            for index, state in enumerate(layer.non_trainable_variables)
+        ]
+        outputs, _ = layer.stateless_call([], states, images, training=True)
+        return tf.ensure_shape(outputs, images.shape)
+
+    return call

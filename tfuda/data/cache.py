@@ -1,0 +1,66 @@
+"""The folder in which runs share decoded images and features."""
+
+import contextlib
+import dataclasses
+import hashlib
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+
+from tfuda.files import remove_partial_files
+
+logger = logging.getLogger(__name__)
+
+# Part of every key: raising it orphans the entries that an older way of decoding wrote.
+FORMAT_VERSION = 1
+
+
+def default_cache_dir() -> str:
+    return os.path.join(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tfuda")
+
+
+@dataclasses.dataclass(frozen=True)
+class Cache:
+    """Entries are named by a hash of all that they were made from, so none can be stale.
+
+    Attributes:
+        root: The folder.
+        image_limit: How many bytes all decoded images together may take.
+    """
+
+    root: Path
+    image_limit: float
+
+    @contextlib.contextmanager
+    def entry(self, kind: str, *ingredients: object) -> Iterator[Path]:
+        """Yields an entry's folder, which no other process may use until the block ends."""
+        digest = hashlib.sha256(repr((FORMAT_VERSION, *ingredients)).encode()).hexdigest()
+        folder = self.root / kind / digest[:32]
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = filelock.FileLock(folder / ".lock")
+        try:
+            lock.acquire(timeout=2)
+        except filelock.Timeout:
+            logger.info(f"Waiting for another run that is writing {folder}")
+            lock.acquire()
+        try:
+            remove_partial_files(folder)
+            yield folder
+        finally:
+            lock.release()
+
+    def has_room_for_images(self, size: int) -> bool:
+        used = 0
+        for path in self.root.glob("images/*/*.npy"):
+            # Another run may rename its file meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                used += path.stat().st_size
+        return used + size <= self.image_limit and size < shutil.disk_usage(self.root).free / 2
+
+
+def format_size(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{size / 1e6:,.1f} MB"

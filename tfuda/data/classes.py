@@ -1,0 +1,75 @@
+"""Matching the target's classes to the source's, by name and never by position."""
+
+import logging
+from collections import Counter
+
+import numpy as np
+
+from tfuda.data.listing import Listing, loosely
+from tfuda.errors import some_of
+
+logger = logging.getLogger(__name__)
+
+UNLABELLED = -1
+
+
+def number_labels(listing: Listing, numbers: dict[str, int]) -> np.ndarray:
+    return np.array([numbers.get(label or "", UNLABELLED) for label in listing.labels], "int32")
+
+
+def match_classes(
+    source: Listing, class_names: list[str], target: Listing
+) -> tuple[np.ndarray, list[str]]:
+    """Returns each target image's index into `class_names`, and the classes that have none."""
+    matches = _by_name(class_names, target.class_names)
+    if _names_are_only_numbers(source) != _names_are_only_numbers(target) or not matches:
+        matches = _by_id(class_names, source, target) or matches
+    else:
+        _warn_of_different_numbers(source, target, matches)
+    unknown = [name for name in target.class_names if name not in matches]
+    if unknown and not matches:
+        logger.warning(
+            f"None of the target's folders or labels ({some_of(unknown)}) names a class of the "
+            f"source ({some_of(class_names)}), so the target is treated as unlabelled."
+        )
+    elif unknown:
+        logger.warning(
+            f"The target has classes that are unknown to the source: {some_of(unknown, 20)}. The "
+            "model cannot predict them: their images are trained on, but left out of the accuracy."
+        )
+    positions = {name: index for index, name in enumerate(class_names)}
+    numbers = {name: positions[match] for name, match in matches.items()}
+    return number_labels(target, numbers), unknown
+
+
+def _names_are_only_numbers(listing: Listing) -> bool:
+    return all(name == str(number) for name, number in listing.ids.items())
+
+
+def _by_name(source_names: list[str], target_names: list[str]) -> dict[str, str]:
+    def key(name: str) -> str:
+        # Spreadsheets strip the zeros from 007.
+        return str(int(name)) if name.isdecimal() else loosely(name)
+
+    spellings = Counter(map(key, source_names))
+    loose = {key(name): name for name in source_names if spellings[key(name)] == 1}
+    exact = set(source_names)
+    matches = {name: name if name in exact else loose.get(key(name)) for name in target_names}
+    return {name: match for name, match in matches.items() if match is not None}
+
+
+def _by_id(class_names: list[str], source: Listing, target: Listing) -> dict[str, str]:
+    """Where two lists share no names, their numbers are all that they have in common."""
+    names = {source.ids[name]: name for name in class_names if name in source.ids}
+    return {name: names[number] for name, number in target.ids.items() if number in names}
+
+
+def _warn_of_different_numbers(source: Listing, target: Listing, matches: dict[str, str]) -> None:
+    for name, match in matches.items():
+        if name in target.ids and match in source.ids and target.ids[name] != source.ids[match]:
+            logger.warning(
+                f"The two lists number their classes differently: '{match}' is {source.ids[match]} "
+                f"in {source.origin} but {target.ids[name]} in {target.origin}. The numbers are "
+                "ignored, and classes are matched by their folders' names."
+            )
+            return

@@ -1,0 +1,61 @@
+"""The images that a source or target consists of, before any is read."""
+
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from tfuda.errors import InputError
+
+# Over three times DomainNet, the largest benchmark of the field.
+MAX_IMAGES = 2_000_000
+
+# An encoded file, or pixels.
+Content = bytes | np.ndarray
+
+
+@dataclasses.dataclass(frozen=True)
+class Listing:
+    """
+    Attributes:
+        origin: The folder, file or data set, for messages.
+        paths: Each image's file, or its name where it is a row of an array.
+        labels: Each image's class name, or None.
+        ids: The number that a list file or data set gives each class name.
+        read_pixels: Gives an image by its index, where the images are not files.
+    """
+
+    origin: str
+    paths: list[str]
+    labels: list[str | None]
+    ids: dict[str, int] = dataclasses.field(default_factory=dict)
+    read_pixels: Callable[[int], np.ndarray] | None = None
+
+    def content(self, index: int) -> Content:
+        return self.read_pixels(index) if self.read_pixels else Path(self.paths[index]).read_bytes()
+
+    @property
+    def class_names(self) -> list[str]:
+        """In alphabetical order, or numerical order where they are numbers."""
+        names = {label for label in self.labels if label is not None}
+        if all(name.isdecimal() for name in names):
+            return sorted(names, key=lambda name: (int(name), name))
+        return sorted(names)
+
+
+def check_image_count(count: int, origin: object) -> None:
+    if count > MAX_IMAGES:
+        raise InputError(f"{origin} has more than {MAX_IMAGES:,} images, the limit. Use a sample.")
+
+
+def composed(name: str) -> str:
+    """One spelling for the accents that macOS and other systems encode differently."""
+    return unicodedata.normalize("NFC", name)
+
+
+def loosely(name: str) -> str:
+    """What `Real World`, `real_world` and `RealWorld` have in common."""
+    return re.sub(r"[\s_-]+", "", composed(name).casefold()) or name

@@ -1,0 +1,24 @@
+"""The one way in which an image gets to the network's size, in training and in serving."""
+
+import keras
+import tensorflow as tf
+
+from tfuda.types import Tensor
+
+
+def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Squashes a batch to `size`, bilinearly and antialiased; returns uint8."""
+    return tf.cast(tf.round(tf.image.resize(images, size, antialias=True)), tf.uint8)
+
+
+def center_crop(images: Tensor, size: int) -> Tensor:
+    start = (images.shape[1] - size) // 2
+    return images[:, start : start + size, start : start + size]
+
+
+def resize_and_crop_layers(pixels: Tensor, resize_to: int, size: int) -> Tensor:
+    """`resize` and `center_crop` as stock Keras layers, for a model that must load without us."""
+    resized = keras.layers.Resizing(resize_to, resize_to, antialias=True, name="resize")(pixels)
+    before = (resize_to - size) // 2
+    margins = (before, resize_to - size - before)
+    return keras.layers.Cropping2D((margins, margins), name="center_crop")(keras.ops.round(resized))

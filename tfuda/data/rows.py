@@ -1,0 +1,56 @@
+"""Large arrays on disk, read and written a few rows at a time."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfuda.files import staged
+
+# Gives the examples with these indices.
+Reader = Callable[[np.ndarray], np.ndarray]
+
+
+class RowFile:
+    """An `.npy` file. Each read maps it anew, so that its pages never pile up in the process."""
+
+    def __init__(self, path: Path) -> None:
+        array = np.load(path, mmap_mode="r")
+        self.path = path
+        self.shape, self.dtype = array.shape, array.dtype
+        self._offset = array.offset
+        self._order: Any = "C" if array.flags.c_contiguous else "F"
+
+    @classmethod
+    def if_whole(cls, path: Path) -> "RowFile | None":
+        """None where the file is missing or cut short."""
+        try:
+            return cls(path)
+        except (FileNotFoundError, EOFError, ValueError):
+            return None
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        array = np.memmap(self.path, self.dtype, "r", self._offset, self.shape, self._order)
+        return np.array(array[rows])
+
+
+def bytes_needed(shape: tuple[int, ...], dtype: str) -> int:
+    return math.prod(shape) * np.dtype(dtype).itemsize
+
+
+@contextlib.contextmanager
+def writing_rows(
+    path: Path, shape: tuple[int, ...], dtype: str
+) -> Iterator[Callable[[np.ndarray], object]]:
+    """Yields a function that appends rows. The file appears once it is complete."""
+    # Plain writes, because a full disk under a memory map is a crash and not an error.
+    with staged(path) as partial, partial.open("wb") as file:
+        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+        yield lambda rows: file.write(np.ascontiguousarray(rows, dtype).data)

@@ -1,0 +1,1 @@
+"""Scores of predictions and features, with and without target labels."""

@@ -1,0 +1,15 @@
+"""Scores that need target labels. Negative labels mark images that have none."""
+
+import numpy as np
+
+
+def accuracy(labels: np.ndarray, predicted: np.ndarray) -> float | None:
+    labelled = labels >= 0
+    return float(np.mean(labels[labelled] == predicted[labelled])) if labelled.any() else None
+
+
+def per_class_accuracy(labels: np.ndarray, predicted: np.ndarray) -> dict[int, float]:
+    """For each class that has an image."""
+    totals = np.bincount(labels[labels >= 0])
+    right = np.bincount(labels[labels == predicted], minlength=len(totals))
+    return {int(label): float(right[label] / totals[label]) for label in np.flatnonzero(totals)}

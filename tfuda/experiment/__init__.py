@@ -1,0 +1,1 @@
+"""Settings, a run, and the run's folder."""

@@ -1,0 +1,104 @@
+"""Collecting `diagnostics.npz`: all that the report draws."""
+
+import os
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from tfuda.data.images import Images
+from tfuda.data.resize import resize
+from tfuda.experiment.domains import Domains, TargetKey
+from tfuda.experiment.folder import FORMAT_VERSION
+from tfuda.experiment.inference import SAMPLE_SIZE
+from tfuda.experiment.scoring import Outcomes
+from tfuda.experiment.trainer import Trained
+from tfuda.files import staged
+from tfuda.layers import TransNorm
+from tfuda.surgery import fold_transnorm
+from tfuda.surgery.cut import cut, graph_layers
+from tfuda.types import DOMAINS
+
+_DOUBTFUL_IMAGES = 24
+_THUMBNAIL_SIZE = 112
+_CHANNELS_EACH_END = 3
+_IMAGES_PER_DOMAIN = 2
+
+
+def write_diagnostics(
+    path: Path,
+    trained: Trained,
+    adapted: Outcomes,
+    baseline: Outcomes,
+    domains: Domains,
+    key: TargetKey,
+) -> None:
+    arrays = {
+        "format_version": np.array(FORMAT_VERSION),
+        "source_labels": domains.source_labels[:SAMPLE_SIZE],
+        "target_labels": key.labels,
+        **{f"curve_{name}": np.array(values) for name, values in trained.curves.items()},
+        **_doubtful_images(adapted, domains.target, key),
+        **_alphas(trained),
+        **_channel_maps(trained, domains),
+    }
+    for name, outcomes in (("adapted", adapted), ("baseline", baseline)):
+        arrays[f"{name}_classes"] = outcomes["target"].classes
+        arrays[f"{name}_confidence"] = outcomes["target"].confidence
+        arrays |= {f"{name}_{domain}_features": outcomes[domain].features for domain in DOMAINS}
+    with staged(path) as partial:
+        np.savez_compressed(partial, allow_pickle=False, **arrays)
+
+
+def _thumbnails(images: np.ndarray) -> np.ndarray:
+    return resize(images, (_THUMBNAIL_SIZE, _THUMBNAIL_SIZE)).numpy()
+
+
+def _doubtful_images(adapted: Outcomes, target: Images, key: TargetKey) -> dict[str, np.ndarray]:
+    positions = np.argsort(adapted["target"].confidence, kind="stable")[:_DOUBTFUL_IMAGES]
+    # The report is passed around, so it keeps the folders above the target to itself.
+    shared = len(os.path.dirname(os.path.commonprefix(key.paths)))
+    return {
+        "doubtful_positions": positions,
+        "doubtful_names": np.array(
+            [key.paths[index][shared:].lstrip("/\\") for index in positions]
+        ),
+        "doubtful_thumbnails": _thumbnails(target.read(positions)),
+    }
+
+
+def _transnorms(model: keras.Model) -> list[TransNorm]:
+    return [layer for layer in graph_layers(model) if isinstance(layer, TransNorm)]
+
+
+def _alphas(trained: Trained) -> dict[str, np.ndarray]:
+    layers = _transnorms(trained.method.backbone) + _transnorms(trained.method.bottleneck)
+    alphas = {f"alpha_{index}": np.asarray(layer.alpha) for index, layer in enumerate(layers)}
+    return alphas | {"alpha_layers": np.array([layer.name for layer in layers], str)}
+
+
+def _channel_maps(trained: Trained, domains: Domains) -> dict[str, np.ndarray]:
+    """The first adapted layer's most and least transferable channels, on a few images."""
+    backbone = trained.method.backbone
+    spatial = [n for n in _transnorms(backbone) if n.trainable and len(n.output.shape) == 4]
+    if not spatial:
+        return {}
+    layer = spatial[0]
+    alpha = np.asarray(layer.alpha)
+    ranked = np.argsort(-alpha)
+    channels = np.concatenate([ranked[:_CHANNELS_EACH_END], ranked[-_CHANNELS_EACH_END:]])
+    images, maps = [], []
+    for domain in DOMAINS:
+        count = min(_IMAGES_PER_DOMAIN, len(getattr(domains, domain)))
+        crops = trained.inputs[domain](np.arange(count))
+        outputs = fold_transnorm(cut(backbone, layer), domain)(crops, training=False)
+        images.append(_thumbnails(crops))
+        maps.append(np.moveaxis(np.asarray(outputs, "float32"), layer.axis, 1)[:, channels])
+    return {
+        "channel_layer": np.array(layer.name),
+        "channel_numbers": channels,
+        "channel_alphas": alpha[channels],
+        "channel_domains": np.repeat(DOMAINS, [len(batch) for batch in images]),
+        "channel_images": np.concatenate(images),
+        "channel_maps": np.concatenate(maps),
+    }

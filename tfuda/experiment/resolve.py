@@ -1,0 +1,149 @@
+"""From the settings that were given to all the settings of a run."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import os
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+from tfuda.backbones import kind_of
+from tfuda.data import demo
+from tfuda.data.find import locate
+from tfuda.errors import InputError
+from tfuda.experiment.declarations import checked, declaration_of, suggestion
+from tfuda.experiment.settings import FIELDS, Settings
+
+logger = logging.getLogger(__name__)
+
+DEMO_DATA = {"source": demo.PRINTED, "target": demo.HANDWRITTEN}
+DEMO_RECIPE = {
+    "backbone": "dtn",
+    "method": "mcc",
+    "image_size": 16,
+    "steps": 800,
+    "batch_size": 64,
+}
+
+# What the baseline's training shares with the run's.
+_SHARED_WITH_BASELINE = (
+    *("source", "target", "backbone", "weights", "image_size", "resize_to", "batch_size", "seed"),
+    *("balance_source", "strategy", "sync_norm", "precision", "xla"),
+)
+
+
+def resolve(given: Mapping[str, Any], from_flagfile: Collection[str] = ()) -> Settings:
+    """Checks the given settings and fills in the defaults, up to those that `complete` adds.
+
+    A setting that does not apply is an error, unless it is among those `from_flagfile`.
+    """
+    for name in given.keys() - FIELDS.keys():
+        raise InputError(f"There is no setting {name}.{suggestion(name, list(FIELDS))}")
+    values = {name: checked(FIELDS[name], v) for name, v in given.items() if v is not None}
+    values = _with_data(values)
+    dropped = []
+    if values.get("method") == "source_only" and values.get("norm", "bn") != "bn":
+        if "norm" not in from_flagfile:
+            raise InputError(
+                f"--norm={values['norm']} needs a method that adapts: source_only never sees the "
+                "target. Leave the flag out."
+            )
+        dropped.append("norm")
+        del values["norm"]
+
+    resolved = SimpleNamespace()
+    for name, field in FIELDS.items():
+        declaration = declaration_of(field)
+        value = values.get(name)
+        if declaration.applies and not declaration.applies.holds(resolved):
+            if value is not None and name not in from_flagfile:
+                raise InputError(
+                    f"--{name} does not apply to this run: it needs {declaration.applies.needs}."
+                )
+            dropped += [name] * (value is not None)
+            value = None
+        elif value is None:
+            default = declaration.default
+            value = default(resolved) if callable(default) else default
+        setattr(resolved, name, value)
+    if dropped:
+        flags = ", ".join(f"--{name}" for name in dropped)
+        logger.info(f"Ignoring what does not apply to this run in the flagfile: {flags}")
+    return _with_absolute_paths(Settings(**vars(resolved)))
+
+
+def complete(settings: Settings, image_size: int) -> Settings:
+    """Adds what depends on the backbone's image size, and the folders named after the whole."""
+    has_margin = kind_of(settings.backbone) in ("application", "hub")
+    resize_to = settings.resize_to or (round(image_size * 8 / 7) if has_margin else image_size)
+    if resize_to < image_size:
+        raise InputError(f"--resize_to={resize_to} is less than the image size, {image_size}.")
+    settings = dataclasses.replace(settings, image_size=image_size, resize_to=resize_to)
+    output_dir = settings.output_dir or os.path.join("runs", _run_name(settings))
+    name = os.path.basename(os.path.abspath(output_dir))
+    export_dir = settings.export_dir or os.path.join("saved_models", name)
+    return dataclasses.replace(
+        settings,
+        output_dir=os.path.expanduser(output_dir),
+        export_dir=os.path.expanduser(export_dir),
+    )
+
+
+def baseline_settings(settings: Settings) -> Settings:
+    """Source-only: a head on the initial frozen features, unless the backbone has yet to learn."""
+    frozen = settings.freeze_backbone or settings.is_pretrained
+    if settings.method == "source_only" and frozen == settings.freeze_backbone:
+        return settings
+    shared = list(_SHARED_WITH_BASELINE)
+    if frozen == settings.freeze_backbone:
+        shared += ["steps", "stretch_schedules", "augment"]
+    given = {name: getattr(settings, name) for name in shared}
+    baseline = resolve(given | {"method": "source_only", "freeze_backbone": frozen})
+    return dataclasses.replace(baseline, checkpoint_every=settings.checkpoint_every)
+
+
+def _with_data(values: dict[str, Any]) -> dict[str, Any]:
+    missing = [name for name in DEMO_DATA if name not in values]
+    if len(missing) == 2 and "data_dir" not in values:
+        is_dtn = values.get("backbone", "dtn") == "dtn"
+        return DEMO_DATA | (DEMO_RECIPE if is_dtn else {}) | values
+    if missing:
+        raise InputError(f"--{missing[0]} is missing: a run needs both --source and --target.")
+    return values
+
+
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """Lets `run.flags` repeat the run from any folder."""
+
+    def absolute(path: str) -> str:
+        return os.path.abspath(os.path.expanduser(path))
+
+    def existing_file(name: str, path: str, hint: str = "") -> str:
+        if not os.path.isfile(absolute(path)):
+            raise InputError(f"--{name}: there is no file {absolute(path)}.{hint}")
+        return absolute(path)
+
+    data_dir = settings.data_dir and absolute(settings.data_dir)
+    changes: dict[str, Any] = {"data_dir": data_dir, "cache_dir": absolute(settings.cache_dir)}
+    changes |= {name: locate(getattr(settings, name), data_dir) for name in ("source", "target")}
+    if kind_of(settings.backbone) == "file":
+        changes["backbone"] = existing_file("backbone", settings.backbone)
+    weights = settings.weights or "none"
+    if weights not in ("none", "imagenet") and not weights.startswith("hf://"):
+        hint = " The other choices are imagenet, none and hf://timm/..."
+        changes["weights"] = existing_file("weights", weights, hint)
+    return dataclasses.replace(settings, **changes)
+
+
+def _run_name(settings: Settings) -> str:
+    def short(location: str) -> str:
+        path = Path(location)
+        return re.sub(r"\W+", "_", path.parent.name if path.name == "images" else path.stem)[:30]
+
+    digest = hashlib.sha256(json.dumps(settings.identity(), sort_keys=True).encode()).hexdigest()
+    task = f"{short(settings.source)}-to-{short(settings.target)}"
+    return f"{task}-{settings.method}-{settings.norm}-{digest[:6]}"

@@ -1,0 +1,193 @@
+"""One run, from settings to a finished folder and an exported model."""
+
+import contextlib
+import hashlib
+import json
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from tfuda.backbones import Backbone, load_backbone
+from tfuda.errors import InputError, first_line
+from tfuda.experiment import inference, scoring
+from tfuda.experiment.diagnostics import write_diagnostics
+from tfuda.experiment.domains import TargetKey, find_domains, load_domains
+from tfuda.experiment.folder import RunFolder, write_json, write_table
+from tfuda.experiment.predict import write_predictions
+from tfuda.experiment.resolve import baseline_settings, complete, resolve
+from tfuda.experiment.settings import Settings
+from tfuda.experiment.trainer import Trainer, augmentation_of
+from tfuda.files import staged
+from tfuda.serving.export import export_saved_model, exported_versions
+from tfuda.training.devices import Devices
+from tfuda.training.replicas import check_batch_divides
+
+logger = logging.getLogger(__name__)
+
+
+def train(**settings: Any) -> dict[str, Any]:
+    """Runs `tfuda train` from Python, with the flags' names as keywords.
+
+    Returns:
+        The contents of `metrics.json`, with the run's folder as `"output_dir"` and the newest
+        SavedModel's as `"saved_model"`. On workers other than the chief, nothing.
+
+    Raises:
+        ValueError: If the settings or the files are at fault; the message says how.
+    """
+    return run(resolve(settings))
+
+
+def run(settings: Settings) -> dict[str, Any]:
+    timings: dict[str, float] = {}
+    # A cluster must be joined before TensorFlow runs its first operation.
+    devices = Devices(settings.strategy)
+    check_batch_divides(settings.batch_size, devices.replicas)
+    listings = find_domains(settings)
+    settings, backbone = _load_backbone(settings)
+    folder = RunFolder(settings.output_dir)
+    with contextlib.ExitStack() as stack:
+        with _on_all_or_none(devices):
+            if devices.is_chief:
+                folder.check_settings(settings)
+                _check_writable(Path(settings.export_dir))
+            with _timed(timings, "images"):
+                domains, key = load_domains(settings, *listings)
+            fingerprints = domains.fingerprints()
+            if settings.is_pretrained:
+                fingerprints["backbone's weights"] = backbone.weights_fingerprint
+            if devices.is_chief:
+                stack.enter_context(folder.locked())
+                folder.check_settings(settings)
+                folder.check_contents(fingerprints)
+        _check_workers_agree(devices, settings, fingerprints)
+
+        if devices.count(devices.is_chief and folder.is_finished):
+            logger.info(f"The run in {folder.path} is already finished.")
+        else:
+            identity = folder.begin(settings, fingerprints) if devices.is_chief else {}
+            trainer = Trainer(settings, backbone, domains, devices, folder)
+            _train_and_write(trainer, key, identity, timings)
+        result = _hand_over(folder, settings) if devices.is_chief else {}
+    # A worker that left early would take the cluster down under the chief.
+    devices.count(True)
+    return result
+
+
+def _load_backbone(settings: Settings) -> tuple[Settings, Backbone]:
+    keras.utils.set_random_seed(settings.seed)
+    backbone = load_backbone(
+        settings.backbone,
+        settings.weights,
+        settings.image_size,
+        settings.feature_layer,
+        settings.pixel_range,
+    )
+    settings = complete(settings, backbone.image_size)
+    if augmentation := augmentation_of(settings):
+        augmentation.check_installed()
+    return settings, backbone
+
+
+def _train_and_write(
+    trainer: Trainer, key: TargetKey, identity: dict[str, Any], timings: dict[str, float]
+) -> None:
+    settings, folder, domains = trainer.settings, trainer.folder, trainer.domains
+    if settings.freeze_backbone:
+        with _timed(timings, "features"):
+            trainer.features  # noqa: B018
+    with _timed(timings, "training"):
+        trained = trainer.train(settings)
+    if trainer.devices.is_chief:
+        with staged(folder.model) as partial:
+            inference.final_classifier(trained, trainer.backbone).save(partial)
+    with _timed(timings, "baseline"):
+        plain = baseline_settings(settings)
+        untuned = trained if plain is settings else trainer.train(plain, subfolder="baseline")
+    if not trainer.devices.is_chief:
+        return
+
+    with _timed(timings, "evaluation"):
+        adapted = inference.observe(trained, domains)
+        baseline = adapted if untuned is trained else inference.observe(untuned, domains)
+        target = adapted["target"]
+        write_predictions(
+            folder.predictions, key.paths, domains.class_names, target.classes, target.confidence
+        )
+        skipped = sorted((domains.source.problems | domains.target.problems).items())
+        if skipped:
+            write_table(folder.skipped, ("path", "reason"), skipped)
+        write_diagnostics(folder.diagnostics, trained, adapted, baseline, domains, key)
+        scores = scoring.score(adapted, baseline, domains, key)
+    with _timed(timings, "export"):
+        export_saved_model(folder.read_model(), settings.export_dir, domains.class_names)
+    headline = {"method": settings.method, "norm": settings.norm, "steps": settings.steps}
+    details = {
+        "skipped_images": [path for path, _ in skipped],
+        "timings": timings,
+        "versions": scoring.library_versions(),
+    }
+    write_json(folder.metrics, headline | scores | details | identity)
+
+
+def _hand_over(folder: RunFolder, settings: Settings) -> dict[str, Any]:
+    """Adds what a finished run lacks: its report, and a model in the export folder."""
+    metrics = folder.read_metrics()
+    export_dir = Path(settings.export_dir)
+    if not exported_versions(export_dir):
+        export_saved_model(folder.read_model(), export_dir, metrics["class_names"])
+    if not folder.report.exists():
+        try:
+            from tfuda.report.page import write_report
+
+            write_report(metrics, folder.diagnostics, folder.report)
+        except Exception as error:
+            logger.warning(
+                f"The report could not be drawn ({first_line(error)}). The model is safe, and the "
+                "same command tries the report again."
+            )
+    saved_model = export_dir / str(exported_versions(export_dir)[-1])
+    return metrics | {"output_dir": str(folder.path), "saved_model": str(saved_model)}
+
+
+def _check_writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"--export_dir: cannot write in {existing}: {error.strerror}.") from error
+
+
+@contextlib.contextmanager
+def _on_all_or_none(devices: Devices) -> Iterator[None]:
+    """Stops every worker where one refuses, which the others would otherwise wait for."""
+    try:
+        yield
+    except (InputError, OSError):
+        devices.count(True)
+        raise
+    if devices.count(False):
+        raise InputError("Another worker refused to start; its output says why.")
+
+
+def _check_workers_agree(
+    devices: Devices, settings: Settings, fingerprints: dict[str, str]
+) -> None:
+    portable = {k: v for k, v in settings.identity().items() if not os.path.isabs(str(v))}
+    digest = hashlib.sha256(json.dumps([portable, fingerprints]).encode()).hexdigest()
+    mine = int(digest[:15], 16)
+    if devices.count(devices.from_chief(mine) != mine):
+        raise InputError("The workers have different settings, images or weights. Make them equal.")
+
+
+@contextlib.contextmanager
+def _timed(timings: dict[str, float], name: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    timings[f"{name}_seconds"] = round(time.perf_counter() - start, 2)

@@ -1,0 +1,256 @@
+"""Every setting of a run. Its flag, its help and its line in `run.flags` derive from here."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+from tfuda.backbones import kind_of
+from tfuda.backbones.preprocessing import PIXEL_RANGES
+from tfuda.backbones.timm import DEFAULT_WEIGHTS
+from tfuda.data.augment import AUGMENTATIONS
+from tfuda.data.cache import default_cache_dir
+from tfuda.experiment.declarations import Condition, declaration_of, declare
+from tfuda.methods import DANN, METHODS
+from tfuda.methods.afn import AFN
+from tfuda.methods.options import NORMS
+from tfuda.training.devices import STRATEGIES, default_strategy
+
+PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
+
+_ADAPTS = Condition(lambda s: s.method != "source_only", "a method that adapts")
+_FINE_TUNES = Condition(lambda s: not s.freeze_backbone, "--nofreeze_backbone")
+
+
+def _backbone_is(*kinds: str, needs: str) -> Condition:
+    return Condition(lambda s: kind_of(s.backbone) in kinds, needs)
+
+
+def _methods_with(holds: Callable[[type], bool]) -> Condition:
+    names = [name for name, method in METHODS.items() if holds(method)]
+    return Condition(lambda s: s.method in names, f"--method={' or '.join(names)}")
+
+
+def _published(name: str, frozen: Any = None, dtn: Any = None) -> Callable[[Any], Any]:
+    """The method's own default, unless one is given here for a frozen backbone or for DTN."""
+
+    def default(s: Any) -> Any:
+        if frozen is not None and s.freeze_backbone:
+            return frozen
+        if dtn is not None and s.backbone == "dtn":
+            return dtn
+        method = METHODS[s.method]
+        if name in method.own_arguments:
+            return inspect.signature(method).parameters[name].default
+        return getattr(method.defaults, name)
+
+    return default
+
+
+def _method_argument(
+    name: str, help: str, frozen: Any = None, dtn: Any = None, **bounds: Any
+) -> Any:
+    applies = _methods_with(lambda method: name in method.own_arguments)  # type: ignore[attr-defined]
+    return declare(help, _published(name, frozen, dtn), applies=applies, **bounds)
+
+
+def _default_weights(s: Any) -> str:
+    return {"ResNet50": DEFAULT_WEIGHTS, "dtn": "none"}.get(s.backbone, "imagenet")
+
+
+def _default_augment(s: Any) -> str:
+    if s.backbone == "dtn":
+        return "none"
+    return "crop" if issubclass(METHODS[s.method], AFN) else "resized_crop"
+
+
+def _default_learning_rate(s: Any) -> float:
+    if issubclass(METHODS[s.method], AFN):
+        return _published("learning_rate", frozen=0.003)(s)
+    return _published("learning_rate", frozen=0.01, dtn=0.03)(s)
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A run's resolved settings. One that does not apply to the run is None."""
+
+    data_dir: str | None = declare(
+        "The folder that --source, --target and the paths in lists are relative to.",
+        shapes_result=False,
+    )
+    source: str = declare(
+        "The labelled images: a folder of class folders, a list file, an .npz, or "
+        "tfds:NAME[:SPLIT]. Without --source and --target, the demo runs."
+    )
+    target: str = declare(
+        "The images to adapt to, in any of those forms or as a flat folder. Labels, if any, are "
+        "used for the final score only."
+    )
+    skip_bad_images: bool = declare(
+        "Go on without images that cannot be read, and list them in skipped.csv.",
+        False,
+        shapes_result=False,
+    )
+    balance_source: bool = declare("Draw the source's classes equally often.", False)
+
+    method: str = declare("How to adapt.", "cdan", choices=tuple(METHODS))
+    norm: str = declare(
+        "The normalization layers; source_only always has bn.",
+        lambda s: "bn" if s.method == "source_only" else "transnorm",
+        choices=NORMS,
+    )
+    backbone: str = declare(
+        "A Keras Applications name, dtn, a .keras file, or a KerasHub preset (hf://...).",
+        "ResNet50",
+    )
+    weights: str | None = declare(
+        f"imagenet, none, a weights file, or a timm ResNet. By default {DEFAULT_WEIGHTS} for "
+        "ResNet50, none for dtn, and otherwise imagenet.",
+        _default_weights,
+        applies=_backbone_is("application", "dtn", needs="a Keras Applications --backbone or dtn"),
+    )
+    feature_layer: str | None = declare(
+        "The layer whose output is adapted. By default, a classifier's top is cut off.",
+        applies=_backbone_is("file", needs="a .keras file as --backbone"),
+    )
+    pixel_range: str | None = declare(
+        "The pixels that the backbone expects. By default a preset's own, or 0,255.",
+        choices=tuple(PIXEL_RANGES),
+        applies=_backbone_is("file", "hub", needs="a .keras file or a preset as --backbone"),
+    )
+    freeze_backbone: bool = declare(
+        "Cache the backbone's features and adapt only the head. On for a pretrained backbone.",
+        lambda s: s.weights != "none",
+    )
+    image_size: int = declare(
+        "The side of the network's input. By default the backbone's own.", at_least=4, below=2049
+    )
+    resize_to: int = declare(
+        "Images are squashed to this side, then cropped to --image_size. By default 8/7 of it "
+        "(256 for 224), but equal to it for dtn and .keras files.",
+        at_least=4,
+        below=4097,
+    )
+    augment: str | None = declare(
+        "By default that of the method's paper, and none for dtn. All but none flip.",
+        _default_augment,
+        choices=AUGMENTATIONS,
+        applies=_FINE_TUNES,
+    )
+    preserve_outputs: bool | None = declare(
+        "Start TransNorm equal to the batch norm that it replaces; off, it doubles the outputs, "
+        "as in its authors' program.",
+        True,
+        applies=Condition(
+            lambda s: s.norm == "transnorm" and not s.freeze_backbone,
+            "--norm=transnorm and --nofreeze_backbone",
+        ),
+    )
+
+    steps: int = declare(
+        "By default 1,000 with a frozen backbone, and otherwise 10,000.",
+        lambda s: 1000 if s.freeze_backbone else 10_000,
+        at_least=1,
+        below=10**9,
+    )
+    batch_size: int = declare(
+        "Images per domain, over all replicas. By default 32, and 64 for dtn.",
+        lambda s: 64 if s.backbone == "dtn" else 32,
+        at_least=2,
+        below=65_537,
+    )
+    seed: int = declare("Decides initial weights, order, crops and dropout.", 0, below=2**31)
+    stretch_schedules: bool = declare(
+        "Fit the learning rate's decay and the adversary's ramp to --steps; off, they are the "
+        "published ones.",
+        True,
+    )
+    learning_rate: float = declare("The head's initial rate.", _default_learning_rate, above=0)
+    backbone_rate: float | None = declare(
+        "The backbone's rate as a share of the head's; by default 1 without pretrained weights.",
+        lambda s: 1.0 if s.weights == "none" else _published("backbone_rate")(s),
+        applies=_FINE_TUNES,
+    )
+    weight_decay: float = declare("Coupled weight decay.", _published("weight_decay", dtn=5e-4))
+    bottleneck_units: int = declare(
+        "The width of the adapted features.", _published("bottleneck_units"), at_least=1
+    )
+    dropout: float | None = declare(
+        "The rate in the adversary or the AFN head.",
+        _published("dropout"),
+        below=1,
+        applies=_methods_with(lambda method: issubclass(method, DANN | AFN)),
+    )
+    transfer_weight: float | None = declare(
+        "The weight of the method's own loss.", _published("transfer_weight"), applies=_ADAPTS
+    )
+    entropy_weight: float | None = declare(
+        "The weight of the target's entropy; the papers' +ENT is 0.1.", 0.0, applies=_ADAPTS
+    )
+    adversary_units: int | None = _method_argument(
+        "adversary_units", "The adversary's width.", frozen=256, dtn=500, at_least=1
+    )
+    entropy_conditioning: bool | None = _method_argument(
+        "entropy_conditioning", "Let confident images count more for the adversary."
+    )
+    random_map: bool | None = _method_argument(
+        "random_map", "Show the adversary a random projection of the outer product."
+    )
+    radius: float | None = _method_argument("radius", "The mean feature norm to reach.", above=0)
+    delta_r: float | None = _method_argument("delta_r", "The norm's growth per step.", above=0)
+    max_norm: float | None = _method_argument("max_norm", "Where the norm stops growing.", above=0)
+    temperature: float | None = _method_argument("temperature", "Softens the logits.", above=0)
+
+    strategy: str = declare(
+        "By default multi_worker if TF_CONFIG names several workers, and mirrored on several GPUs.",
+        lambda s: default_strategy(),
+        choices=STRATEGIES,
+        shapes_result=False,
+    )
+    sync_norm: bool = declare("Take the norms' statistics over all replicas.", False)
+    precision: str = declare("The dtype policy of training.", "float32", choices=PRECISIONS)
+    xla: bool | None = declare(
+        "Compile the step with XLA. By default on for a single GPU only.", shapes_result=False
+    )
+
+    checkpoint_every: int = declare(
+        "Steps between checkpoints; there is also one every ten minutes.",
+        500,
+        at_least=1,
+        shapes_result=False,
+    )
+    cache_limit_gb: float = declare(
+        "The room for decoded images in the cache; beyond it they stream from their files.",
+        20.0,
+        shapes_result=False,
+    )
+    cache_dir: str = declare(
+        "Where decoded images and features are kept. By default ~/.cache/tfuda.",
+        lambda s: default_cache_dir(),
+        shapes_result=False,
+    )
+    output_dir: str = declare(
+        "The run's folder. By default under runs/, named from the settings.", shapes_result=False
+    )
+    export_dir: str = declare(
+        "Where the SavedModel goes. By default under saved_models/, named as the run.",
+        shapes_result=False,
+    )
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.weights != "none"
+
+    def applicable(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that make this run the one it is."""
+        return {
+            name: value
+            for name, value in self.applicable().items()
+            if declaration_of(FIELDS[name]).shapes_result
+        }
+
+
+FIELDS = {field.name: field for field in dataclasses.fields(Settings)}

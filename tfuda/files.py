@@ -1,0 +1,60 @@
+"""Reading users' text files, and writing files that are whole or absent."""
+
+import contextlib
+import errno
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from bs4 import UnicodeDammit
+
+_NEARLY_FULL_BYTES = 1 << 20
+
+
+def read_text(path: Path) -> str:
+    """Reads UTF-8, UTF-16 with a byte-order mark, or the Windows-1252 of spreadsheets."""
+    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+
+
+@contextlib.contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """Yields a hidden path to write a file or folder at, and renames that to `path` afterwards."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The suffix is kept, because Keras and NumPy choose the format by it.
+    partial = path.with_name(f".partial-{uuid.uuid4().hex[:12]}{path.suffix}")
+    try:
+        with naming_a_full_disk(path.parent):
+            yield partial
+            if partial.is_file():
+                with partial.open("r+b") as file:
+                    os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        _remove(partial)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Clears what killed writers left. Only for a folder that no other process is writing in."""
+    for partial in folder.glob(".partial-*"):
+        _remove(partial)
+
+
+@contextlib.contextmanager
+def naming_a_full_disk(folder: Path) -> Iterator[None]:
+    """HDF5, zip and TensorFlow each report a full disk in their own words, and without a place."""
+    try:
+        yield
+    except Exception as error:
+        said_so = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        if said_so or shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
+        raise
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

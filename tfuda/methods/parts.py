@@ -1,0 +1,60 @@
+"""The layers from which heads and adversaries are put together."""
+
+import random
+
+import keras
+from keras import layers
+
+from tfuda.layers import TransNorm
+from tfuda.methods.options import Options
+from tfuda.types import Shape
+
+
+class Parts:
+    """Makes a method's layers with its norm, its dtype policy and seeds drawn from its own."""
+
+    def __init__(self, options: Options, policy: keras.DTypePolicy) -> None:
+        self.options = options
+        self.policy = policy
+        self._seeds = random.Random(options.seed)
+
+    def next_seed(self) -> int:
+        return self._seeds.getrandbits(30)
+
+    def dense(
+        self, units: int, deviation: float | None = None, name: str | None = None
+    ) -> layers.Dense:
+        """A Dense layer that starts at N(0, deviation), or Glorot normal without one."""
+        if deviation is None:
+            initializer = keras.initializers.GlorotNormal(self.next_seed())
+        else:
+            initializer = keras.initializers.RandomNormal(0.0, deviation, self.next_seed())
+        return layers.Dense(units, kernel_initializer=initializer, name=name, dtype=self.policy)
+
+    def norm(self, output_scale: float = 1.0) -> keras.Layer:
+        shared = {"synchronized": self.options.synchronized, "dtype": self.policy}
+        if self.options.norm == "bn":
+            return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name="head_norm", **shared)
+        return TransNorm(output_scale=output_scale, name="head_norm", **shared)
+
+    def relu(self) -> keras.Layer:
+        return layers.Activation("relu", dtype=self.policy)
+
+    def dropout(self) -> keras.Layer:
+        return layers.Dropout(self.options.dropout, dtype=self.policy)
+
+    def sequence(self, members: list[keras.Layer], name: str) -> keras.Sequential:
+        sequence = keras.Sequential(members, name=name)
+        sequence.dtype_policy = self.policy
+        return sequence
+
+
+def pooling_for(feature_shape: Shape, policy: keras.DTypePolicy | str) -> list[keras.Layer]:
+    """What turns a backbone's maps or tokens into one vector an image: nothing, or their mean."""
+    poolings = {
+        2: [],
+        3: [layers.GlobalAveragePooling1D],
+        4: [layers.GlobalAveragePooling2D],
+        5: [layers.GlobalAveragePooling3D],
+    }
+    return [pooling(dtype=policy) for pooling in poolings[len(feature_shape)]]

@@ -1,0 +1,72 @@
+"""A run's result in plain words, for the terminal and for the top of the report."""
+
+from pathlib import Path
+from typing import Any
+
+from tfuda.errors import some_of
+
+Metrics = dict[str, Any]
+
+_SPELLINGS = {"source_only": "Source only", "transnorm": "TransNorm", "bn": "BN"}
+
+
+def model_name(metrics: Metrics) -> str:
+    if metrics["method"] == "source_only":
+        return _SPELLINGS["source_only"]
+    names = (metrics["method"], metrics["norm"])
+    return " + ".join(_SPELLINGS.get(name, name.upper()) for name in names)
+
+
+def short_name(location: str) -> str:
+    """A file's or folder's own name, without the path that led to it on this machine."""
+    path = Path(location)
+    if not path.is_absolute():
+        return location
+    return path.parent.name if path.name == "images" else path.name
+
+
+def is_own_baseline(metrics: Metrics) -> bool:
+    settings = metrics["settings"]
+    has_frozen_baseline = not settings["freeze_backbone"] and settings.get("weights") != "none"
+    return metrics["method"] == "source_only" and not has_frozen_baseline
+
+
+def result_lines(metrics: Metrics) -> list[str]:
+    accuracy, baseline = metrics["target_accuracy"], metrics["baseline"]
+    if is_own_baseline(metrics):
+        if accuracy is None:
+            return ["Source only: nothing was adapted, and the target has no labels to score."]
+        return [f"Target accuracy: {accuracy:.1%} source-only."]
+    if accuracy is None:
+        return [
+            "The target has no labels, so its accuracy is unknown.",
+            f"{model_name(metrics)} changed {metrics['predictions_changed']:.1%} of the "
+            "source-only baseline's predictions; mean confidence went from "
+            f"{baseline['mean_confidence']:.0%} to {metrics['mean_confidence']:.0%}.",
+        ]
+    gain = 100 * (accuracy - baseline["target_accuracy"])
+    return [
+        f"Target accuracy: {accuracy:.1%} with {model_name(metrics)}, "
+        f"{baseline['target_accuracy']:.1%} for the source-only baseline: "
+        f"a gain of {gain:+.1f} points."
+    ]
+
+
+def warnings_about(metrics: Metrics) -> list[str]:
+    """What the predictions alone give cause to doubt."""
+    warnings = []
+    total = len(metrics["class_names"])
+    if metrics["collapsed"]:
+        warnings.append(
+            f"The predictions have collapsed to few classes: in effect "
+            f"{metrics['effective_classes']:.1f} of {total}, against the baseline's "
+            f"{metrics['baseline']['effective_classes']:.1f}. Unless the target really is that "
+            "narrow, try a lower --transfer_weight or --entropy_weight, or another --method."
+        )
+    if absent := metrics["seemingly_absent_classes"]:
+        warnings.append(
+            f"The target seems to lack classes: the baseline rarely or never predicts "
+            f"{len(absent)} of the {total} ({some_of(absent)}). If so, dann, cdan and mcc push "
+            "images into the absent classes and can do harm; safn and hafn suit this case."
+        )
+    return warnings

@@ -1,0 +1,82 @@
+"""Merging batch normalization into the layer before it, for fast inference."""
+
+from collections import Counter
+
+import keras
+import numpy as np
+from keras import layers
+
+from tfuda.surgery.graph import all_layers, calls, is_graph
+from tfuda.surgery.rewrite import Replacement, rewrite
+
+_LINEAR_LAYERS = (layers.Conv2D, layers.DepthwiseConv2D, layers.Dense)
+
+
+def fuse_for_inference(model: keras.Model) -> keras.Model:
+    """Returns a float32 copy of `model` whose convolutions have absorbed the norms after them.
+
+    A norm stays where that would change the result: after an activation, say, or where something
+    else reads the convolution's output.
+    """
+    norm_after = _fusable_pairs(model)
+    absorbed = set(norm_after.values())
+
+    def fuse(layer: keras.Layer) -> Replacement | None:
+        if layer in absorbed:
+            return Replacement(layers.Identity(name=layer.name))
+        return _absorb(layer, norm_after[layer]) if layer in norm_after else None
+
+    return rewrite(model, fuse, dtype="float32")
+
+
+def _fusable_pairs(model: keras.Model) -> dict[keras.Layer, layers.BatchNormalization]:
+    graphs = _reachable_graphs(model)
+    every_call = [call for graph in graphs for call in calls(graph)]
+    uses = Counter(call.operation for call in every_call)
+    uses.update(
+        hidden
+        for call in every_call
+        if isinstance(call.operation, keras.Layer) and not is_graph(call.operation)
+        for hidden in all_layers(call.operation)[1:]
+    )
+    readers = Counter(id(tensor) for call in every_call for tensor in call.inputs)
+    readers.update(id(tensor) for graph in graphs for tensor in graph.outputs)
+    producers = {id(tensor): call.operation for call in every_call for tensor in call.outputs}
+
+    pairs = {}
+    for norm, inputs, _ in every_call:
+        if type(norm) is not layers.BatchNormalization:
+            continue
+        linear = producers.get(id(inputs[0]))
+        if (
+            linear is not None
+            and type(linear) in _LINEAR_LAYERS
+            and linear.activation is keras.activations.linear
+            and linear.quantization_mode is None
+            and not getattr(linear, "lora_enabled", False)
+            and getattr(linear, "data_format", "channels_last") == "channels_last"
+            and norm.axis in (-1, len(inputs[0].shape) - 1)
+            and uses[linear] == uses[norm] == readers[id(inputs[0])] == 1
+        ):
+            pairs[linear] = norm
+    return pairs
+
+
+def _reachable_graphs(model: keras.Model) -> list[keras.Model]:
+    nested = [graph for graph in model.layers if is_graph(graph)]
+    found = [model, *(inner for graph in nested for inner in _reachable_graphs(graph))]
+    return list(dict.fromkeys(found))
+
+
+def _absorb(linear: keras.Layer, norm: layers.BatchNormalization) -> Replacement:
+    def value(weight: keras.Variable | None, absent: float = 0.0) -> np.ndarray:
+        return np.asarray(absent if weight is None else weight.numpy(), "float64")
+
+    scale = value(norm.gamma, absent=1.0) / np.sqrt(value(norm.moving_variance) + norm.epsilon)
+    bias = (value(linear.bias) - value(norm.moving_mean)) * scale + value(norm.beta)
+    kernel = value(linear.kernel)
+    # A depthwise kernel spreads its output channels over its last two axes.
+    channel_axes = 2 if isinstance(linear, layers.DepthwiseConv2D) else 1
+    kernel = kernel * scale.reshape(kernel.shape[-channel_axes:])
+    fused = type(linear).from_config(linear.get_config() | {"use_bias": True})
+    return Replacement(fused, [kernel, bias])

@@ -1,0 +1,1 @@
+"""Optimizer, schedules, devices, checkpoints and the training loop."""

@@ -1,0 +1,59 @@
+"""Starts the `tfuda` command.
+
+TensorFlow reads its environment when it is imported, and `import tfuda` imports it, so this
+module stands outside the package.
+"""
+
+import contextlib
+import logging
+import os
+import signal
+import sys
+from collections.abc import Iterator
+
+_ENVIRONMENT = {
+    "TF_ENABLE_ONEDNN_OPTS": "1",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "GRPC_VERBOSITY": "ERROR",
+    "KERAS_BACKEND": "tensorflow",
+    "HF_HUB_VERBOSITY": "error",
+}
+
+
+def prepare() -> None:
+    """Imports TensorFlow with oneDNN on and, unless the user asks for its logs, in silence."""
+    for name, value in _ENVIRONMENT.items():
+        os.environ.setdefault(name, value)
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] != "3":
+        return
+    with _no_native_stderr():
+        import tensorflow  # noqa: F401
+    for name in ("tensorflow", "absl"):
+        logging.getLogger(name).setLevel(logging.ERROR)
+
+
+def main(command: str | None = None) -> None:
+    """Runs `command`, or the one that the command line names, and exits."""
+    try:
+        prepare()
+        from tfuda import cli
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    sys.exit(cli.main([command, *sys.argv[1:]] if command else sys.argv[1:]))
+
+
+@contextlib.contextmanager
+def _no_native_stderr() -> Iterator[None]:
+    """TensorFlow's first lines are printed before it reads its log level."""
+    saved = os.dup(2)
+    try:
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+if __name__ == "__main__":
+    main()
