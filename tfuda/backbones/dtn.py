@@ -12,10 +12,15 @@ def dtn(image_size: int) -> keras.Model:
     def norm(name: str) -> keras.Layer:
         return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name=name)
 
-    members = [keras.Input((image_size, image_size, 3))]
+    side = image_size
+    members = [keras.Input((side, side, 3))]
     for block, (filters, rate) in enumerate([(64, 0.1), (128, 0.3), (256, 0.5)], start=1):
+        # Padded apart, because oneDNN is 30 times slower on a map smaller than its kernel.
+        margins = (2, 1 + side % 2)
+        side = (side + 1) // 2
         members += [
-            layers.Conv2D(filters, 5, strides=2, padding="same", use_bias=False),
+            layers.ZeroPadding2D((margins, margins)),
+            layers.Conv2D(filters, 5, strides=2, use_bias=False),
             norm(f"conv{block}_norm"),
             layers.SpatialDropout2D(rate),
             layers.Activation("relu"),

@@ -71,7 +71,10 @@ def quiet_pillow() -> warnings.catch_warnings:
 def _to_rgb(image: Image.Image) -> np.ndarray:
     # Pillow's own conversion clips deep grey images instead of scaling them.
     if image.mode.startswith("I"):
-        return as_rgb((np.asarray(image).clip(0, 65535) >> 8).astype("uint8"))
+        values = np.asarray(image).clip(0, 65535)
+        # 32-bit integers say nothing of their range, and often hold plain bytes.
+        is_deep = image.mode != "I" or values.max() > 255
+        return as_rgb((values >> 8 if is_deep else values).astype("uint8"))
     if image.mode == "F":
         values = np.nan_to_num(np.asarray(image))
         scaled = values * 255 if values.max() <= 1 else values

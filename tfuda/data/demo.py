@@ -20,6 +20,8 @@ _FONTS = (
 )
 _PRINTED_COUNT = 4000
 _CANVAS = 32
+_BEND_PIXELS = 4.0
+_KNOTS = 5
 
 
 def demo_listing(name: str) -> Listing:
@@ -43,19 +45,22 @@ def _printed_digits() -> tuple[np.ndarray, np.ndarray]:
 
 
 def _print_digit(digit: int, random: np.random.Generator) -> np.ndarray:
-    """One digit in a random font, weight, slant, tilt and width."""
+    """One digit in a random font, weight and width, bent out of shape, and filling the height."""
     glyph = _glyph(digit, random.choice(_FONTS), stroke_width=int(random.integers(0, 3)))
-    slant = random.uniform(-0.3, 0.3)
-    shear = (1, slant, -slant * glyph.height / 2, 0, 1, 0)
-    glyph = glyph.transform(glyph.size, Image.Transform.AFFINE, shear, Image.Resampling.BILINEAR)
-    glyph = glyph.rotate(random.uniform(-12, 12), Image.Resampling.BILINEAR)
-    width, height = int(random.integers(16, 26)), int(random.integers(28, _CANVAS + 1))
+    glyph = _bend(glyph.rotate(random.uniform(-12, 12), Image.Resampling.BILINEAR), random)
+    width = int(random.integers(16, 26))
     left = (_CANVAS - width) // 2 + int(random.integers(-2, 3))
     canvas = Image.new("L", (_CANVAS, _CANVAS))
-    canvas.paste(
-        glyph.crop(glyph.getbbox()).resize((width, height)), (left, (_CANVAS - height) // 2)
-    )
+    canvas.paste(glyph.crop(glyph.getbbox()).resize((width, _CANVAS)), (left, 0))
     return np.asarray(canvas)
+
+
+def _bend(glyph: Image.Image, random: np.random.Generator) -> Image.Image:
+    """Moves the pixels along a smooth random field."""
+    knots = random.normal(0, _BEND_PIXELS, (2, _KNOTS, _KNOTS)).astype("float32")
+    field = [np.asarray(Image.fromarray(axis).resize(glyph.size)) for axis in knots]
+    rows, columns = np.rint(np.indices(glyph.size) + field).astype(int).clip(0, glyph.width - 1)
+    return Image.fromarray(np.asarray(glyph)[rows, columns])
 
 
 @functools.cache

@@ -41,7 +41,7 @@ def locate(spec: str, data_dir: str | None) -> str:
 def find_images(location: str, data_dir: str | None, cache: Cache) -> Listing:
     """Lists what `locate` has found."""
     with quiet_pillow():
-        listing = _list(location, Path(data_dir) if data_dir else None, cache)
+        listing = _list(location, Path(os.path.abspath(data_dir)) if data_dir else None, cache)
     if not listing.paths:
         raise InputError(f"There are no images in {location}.")
     return listing

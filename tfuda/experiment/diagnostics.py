@@ -57,7 +57,7 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
 def _doubtful_images(adapted: Outcomes, target: Images, key: TargetKey) -> dict[str, np.ndarray]:
     positions = np.argsort(adapted["target"].confidence, kind="stable")[:_DOUBTFUL_IMAGES]
     # The report is passed around, so it keeps the folders above the target to itself.
-    shared = len(os.path.dirname(os.path.commonprefix(key.paths)))
+    shared = len(os.path.commonpath({os.path.dirname(path) for path in key.paths}))
     return {
         "doubtful_positions": positions,
         "doubtful_names": np.array(

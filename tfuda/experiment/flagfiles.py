@@ -29,7 +29,7 @@ def format_flags(settings: Settings) -> str:
 def format_flag(name: str, value: object) -> str:
     if isinstance(value, bool):
         return f"--{name}" if value else f"--no{name}"
-    needs_quotes = re.search(r"""^['"#\s]|\s#|\s--|[\s\\]$""", str(value))
+    needs_quotes = re.search(r"""^['"#\s\\]|\s#|\s--|[\s\\]$""", str(value))
     return f'--{name}="{value}"' if needs_quotes else f"--{name}={value}"
 
 

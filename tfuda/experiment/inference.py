@@ -51,7 +51,7 @@ def final_classifier(trained: Trained, backbone: Backbone) -> keras.Model:
         inputs = backbone.model(inputs)
     model = keras.Model(pixels, classifier(inputs), name="adapted_classifier")
     # Keras would pick XLA on a GPU, which has no antialiased resize.
-    model.compile(optimizer=None, jit_compile=False)
+    model.compile("sgd", jit_compile=False)
     return model
 
 

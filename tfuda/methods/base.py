@@ -99,6 +99,13 @@ class Method(DistributedModel):
             super().compile(optimizer=optimizer, **kwargs)
         self._has_user_metrics = bool(kwargs.get("metrics") or kwargs.get("weighted_metrics"))
 
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras's own gives up on a model that overrides `compile`.
+        self.compile(**keras.saving.deserialize_keras_object(config))
+        if self.built:
+            with self.distribute_strategy.scope():
+                self.optimizer.build(self.trainable_variables)
+
     def train_step(self, data: Any) -> Logs:
         images, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         source_images, target_images = self._unpair(images)
@@ -217,7 +224,9 @@ class Method(DistributedModel):
             images = (images,)
         if not self._uses_target:
             return images[0], None
-        if len(images) != 2 or not images[0].shape.is_compatible_with(images[1].shape):
+        if len(images) != 2 or not tf.TensorShape(images[0].shape).is_compatible_with(
+            images[1].shape
+        ):
             raise ValueError(
                 f"{type(self).__name__} trains on `((source_images, target_images), labels)` with "
                 "equal shapes in both domains, as from `tfuda.pair(source, target, batch_size)`. "

@@ -57,6 +57,8 @@ def replace_batchnorm(
             config["momentum"] = momentum
         if synchronized is not None:
             config["synchronized"] = synchronized
+        if not layer.built:
+            return Replacement(TransNorm.from_config(config))
         parameters = [weight for weight in (layer.gamma, layer.beta) if weight is not None]
         statistics = [
             np.stack([value.numpy()] * 2) for value in (layer.moving_mean, layer.moving_variance)

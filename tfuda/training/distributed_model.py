@@ -20,6 +20,8 @@ class DistributedModel(keras.Model):
         if isinstance(x, tf.data.Dataset):
             batch_size = tf.nest.flatten(x.element_spec)[0].shape[:1].num_elements()
             check_batch_divides(batch_size or 0, self.distribute_strategy.num_replicas_in_sync)
+            # `pair` has shuffled already, and Keras would warn that it cannot.
+            kwargs = kwargs if args else {"shuffle": False} | kwargs
         return super().fit(x, *args, **kwargs)
 
     def make_train_function(self, force: bool = False) -> None:

@@ -1,0 +1,105 @@
+import logging
+import shutil
+
+import hypothesis
+import pytest
+
+import tfuda_launcher
+
+tfuda_launcher.prepare()
+
+import keras  # noqa: E402
+import tensorflow as tf  # noqa: E402
+
+from tests import helpers  # noqa: E402
+from tfuda import cli  # noqa: E402
+from tfuda.data.cache import Cache  # noqa: E402
+
+tf.config.set_visible_devices([], "GPU")
+tf.config.set_logical_device_configuration(
+    tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
+)
+hypothesis.settings.register_profile(
+    "quick", derandomize=True, deadline=None, max_examples=40, database=None
+)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch, caplog):
+    """No test writes in the checkout or in the user's cache."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HOME", helpers.HF_HOME)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+    monkeypatch.delenv("TF_CONFIG", raising=False)
+    caplog.set_level(logging.INFO, "tfuda")
+    keras.utils.set_random_seed(0)
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return Cache(tmp_path / ".cache", image_limit=1e9)
+
+
+@pytest.fixture
+def mirrored():
+    return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    if not helpers.SHARED_DATA.is_dir():
+        pytest.skip("the research data sets are not in ../shared/data")
+    return helpers.SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def originals(tmp_path_factory):
+    """Two small domains, `source/` and `target/`, and a backbone `tiny.keras`. Read-only."""
+    root = tmp_path_factory.mktemp("originals")
+    helpers.write_domains(root)
+    return root
+
+
+@pytest.fixture
+def workspace(originals, tmp_path):
+    """A copy of `originals` in the working folder."""
+    shutil.copytree(originals, tmp_path, dirs_exist_ok=True)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def finished_run(originals, tmp_path_factory):
+    """The folder of a finished CDAN + TransNorm run that fine-tuned `tiny.keras`. Read-only."""
+    import tfuda
+
+    root = tmp_path_factory.mktemp("finished")
+    tfuda.train(
+        **helpers.TINY_RUN | {"backbone": originals / "tiny.keras", "steps": 60},
+        data_dir=originals,
+        freeze_backbone=False,
+        augment="none",
+        cache_dir=root / "cache",
+        output_dir=root / "run",
+        export_dir=root / "export",
+    )
+    return root / "run"
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    """Saves the seconds that drawing takes, in tests that are about something else."""
+    monkeypatch.setattr("tfuda.report.page.write_report", lambda *arguments: None)
+
+
+@pytest.fixture
+def tfuda_command(capsys):
+    """Runs the command in this process; returns its exit status and all that it printed."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = cli.main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        return status, captured.err + captured.out
+
+    return run

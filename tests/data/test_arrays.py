@@ -1,0 +1,87 @@
+"""The sources that are not files of their own: `.npz` and tensorflow-datasets."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from tests.helpers import noisy_image
+from tfuda.data.arrays import read_npz
+from tfuda.data.images import load_image
+from tfuda.data.tfds import read_tfds
+from tfuda.errors import InputError
+
+IMAGES = np.stack([noisy_image(128, seed, (8, 8)) for seed in range(4)])
+LABELS = np.array([0, 10, 2, 2])
+
+
+def pixels(listing):
+    return np.stack([load_image(listing.content(index), 8) for index in range(len(listing.paths))])
+
+
+@pytest.mark.parametrize(
+    "images",
+    [
+        IMAGES,
+        IMAGES / 255,
+        IMAGES.astype("int64"),
+        np.moveaxis(IMAGES, -1, 1),
+        np.asfortranarray(IMAGES),
+    ],
+)
+def test_layouts_and_ranges(cache, images):
+    np.savez_compressed("d.npz", images=images, labels=LABELS[:, None])
+    listing = read_npz(Path("d.npz"), cache)
+    assert_array_equal(pixels(listing), IMAGES)
+    assert (listing.labels, listing.class_names) == (["0", "10", "2", "2"], ["0", "2", "10"])
+
+
+def test_grey_images_and_names(cache):
+    np.savez("d.npz", images=IMAGES[..., 0], labels=[1, 0, -1, 1], class_names=["cat", "dog"])
+    listing = read_npz(Path("d.npz"), cache)
+    assert_array_equal(pixels(listing), IMAGES[..., [0, 0, 0]])
+    assert listing.labels == ["dog", "cat", None, "dog"]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x": IMAGES}, "no array `images`, only x"),
+        ({"images": IMAGES.reshape(4, -1)}, "shaped"),
+        ({"images": IMAGES / 127.5 - 1}, "unnormalized"),
+        ({"images": IMAGES, "labels": LABELS[:3]}, "each of the 4"),
+        ({"images": IMAGES, "labels": LABELS.astype(object)}, "plain arrays"),
+        ({"images": IMAGES.astype(object)}, "plain arrays"),
+    ],
+)
+def test_unusable_files(cache, arrays, message):
+    np.savez("d.npz", **arrays)
+    with pytest.raises(InputError, match=message):
+        read_npz(Path("d.npz"), cache)
+
+
+def test_a_tensorflow_dataset(cache, tmp_path):
+    import tensorflow_datasets as tfds
+
+    class TinyShapes(tfds.core.GeneratorBasedBuilder):
+        VERSION = tfds.core.Version("1.0.0")
+
+        def _info(self):
+            label = tfds.features.ClassLabel(names=["square", "circle"])
+            features = tfds.features.FeaturesDict({"image": tfds.features.Image(), "label": label})
+            return tfds.core.DatasetInfo(builder=self, features=features)
+
+        def _split_generators(self, manager):
+            return {"train": self._generate_examples([0]), "test": self._generate_examples([1, 2])}
+
+        def _generate_examples(self, indices):
+            for index in indices:
+                yield index, {"image": IMAGES[index], "label": index % 2}
+
+    listing = read_tfds("tfds:tiny_shapes:test", tmp_path / "tfds", cache)
+    by_label = dict(zip(listing.labels, pixels(listing), strict=True))
+    np.testing.assert_equal(by_label, {"circle": IMAGES[1], "square": IMAGES[2]})
+    assert read_tfds("tfds:tiny_shapes", tmp_path / "tfds", cache).labels == ["square"]
+    with pytest.raises(InputError, match="Could not load tfds:tiny_shapes:valid"):
+        read_tfds("tfds:tiny_shapes:valid", tmp_path / "tfds", cache)

@@ -1,0 +1,113 @@
+import dataclasses
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.helpers import noisy_image, save_image
+from tfuda.backbones import load_backbone
+from tfuda.data import images as images_module
+from tfuda.data.features import FeatureExtractor
+from tfuda.data.folders import list_folder
+from tfuda.data.images import load_image, load_images
+from tfuda.errors import InputError
+
+
+@pytest.fixture
+def load(cache):
+    for index in range(5):
+        save_image(f"photos/{index}.bmp", noisy_image(128, index))
+    return lambda cache=cache: load_images(list_folder(Path("photos")), 20, cache, "source")
+
+
+def everything(images):
+    return images.read(np.arange(len(images)))
+
+
+def assert_matches_the_files(images):
+    paths = list_folder(Path("photos")).paths
+    expected = [load_image(Path(paths[index]).read_bytes(), 20) for index in images.indices]
+    assert len(expected) == len(paths)
+    assert_array_equal(everything(images), expected)
+
+
+def test_images_are_decoded_once_and_the_size_is_told_first(load, monkeypatch, caplog):
+    first = everything(load())
+    assert "decoded images will take" in caplog.text
+    monkeypatch.delattr(images_module, "decode")
+    assert_array_equal(everything(load()), first)
+
+
+def test_the_order_depends_on_the_pixels_alone(load):
+    first = everything(load())
+    for index in range(5):
+        os.remove(f"photos/{index}.bmp")
+        save_image(f"photos/deep/{9 - index}.png", noisy_image(128, index))
+    assert_array_equal(everything(load()), first)
+
+
+def test_a_file_changed_under_the_same_size_and_date_is_noticed(load):
+    load()
+    stamp = os.stat("photos/0.bmp")
+    save_image("photos/0.bmp", noisy_image(128, 99))
+    os.utime("photos/0.bmp", ns=(stamp.st_atime_ns, stamp.st_mtime_ns))
+    assert_matches_the_files(load())
+
+
+@pytest.mark.parametrize("name", ["pixels.npy", "index.npz"])
+@pytest.mark.parametrize("kept", [0, 200])
+def test_a_half_written_entry_is_made_again(load, cache, name, kept):
+    load()
+    (path,) = cache.root.glob(f"images/*/{name}")
+    os.truncate(path, kept)
+    path.with_name(".partial-left.npy").touch()
+    assert_matches_the_files(load())
+    assert not list(cache.root.rglob(".partial-*"))
+
+
+def test_runs_at_the_same_time_share_one_entry(load, cache):
+    with ThreadPoolExecutor(4) as pool:
+        for images in pool.map(lambda _: load(), range(4)):
+            assert_matches_the_files(images)
+    assert len(list(cache.root.rglob("*.npy"))) == 1
+
+
+def test_above_the_limit_images_stream_with_the_same_result(load, cache, caplog):
+    streamed = load(dataclasses.replace(cache, image_limit=1000))
+    assert "stream from their files" in caplog.text
+    assert not list(cache.root.rglob("*.npy"))
+    assert_array_equal(everything(streamed), everything(load()))
+    save_image("photos/0.bmp", noisy_image(128, 99))
+    with pytest.raises(InputError, match=r"0\.bmp changed"):
+        everything(streamed)
+
+
+def test_broken_files_are_all_named_also_from_the_cache(load):
+    for name in ("empty.jpg", "also_empty.png"):
+        Path("photos", name).touch()
+    Path("photos/dangling.jpg").symlink_to("nowhere")
+    for images in (load(), load()):
+        assert len(images) == 5
+        assert {Path(path).stem for path in images.problems} == {"empty", "also_empty", "dangling"}
+
+
+def test_features_are_keyed_by_images_weights_and_preprocessing(load, cache, originals):
+    def features(backbone):
+        images = load()
+        cached = FeatureExtractor(backbone, cache).reader(images, "source")(np.arange(len(images)))
+        assert_allclose(cached, backbone.model(everything(images)[:, 2:18, 2:18]), atol=1e-5)
+        return len(list(cache.root.glob("features/*")))
+
+    def tiny(**options):
+        return load_backbone(str(originals / "tiny.keras"), **options)
+
+    assert [features(tiny()), features(tiny())] == [1, 1]
+    assert features(tiny(pixel_range="0,1")) == 2
+    changed = tiny()
+    changed.model.weights[0].assign(changed.model.weights[0] * 2)
+    assert features(changed) == 3
+    save_image("photos/new.png")
+    assert features(tiny()) == 4

@@ -1,0 +1,225 @@
+"""Each method's loss, and the gradient that reaches its backbone, against float64 NumPy."""
+
+import keras
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import tfuda
+from tests.helpers import entropy, normal, numerical_gradient, softmax
+
+STEP, TOTAL_STEPS = 30, 100
+STRENGTH = 2 / (1 + np.exp(-10 * STEP / TOTAL_STEPS)) - 1
+SOURCE, TARGET, LABELS = normal(6, 4), 2 * normal(6, 4, seed=1) + 1, np.arange(6) % 3
+
+
+def arrays(layer):
+    return [np.asarray(weight, "float64") for weight in layer.weights]
+
+
+class Reference:
+    """The network in NumPy, as a function of the backbone's kernel.
+
+    What the papers detach is held at its value for the initial kernel, `self.fixed`.
+    """
+
+    def __init__(self, model):
+        self.model = model
+        self.kernel = arrays(model.backbone)[0]
+        self.bottleneck, self.output = arrays(model.bottleneck), arrays(model.output_layer)
+        self.adversary = arrays(model.adversary) if hasattr(model, "adversary") else None
+        self.gain = None
+        self.fixed = self.forward(self.kernel)
+
+    def forward(self, kernel):
+        weights, bias, gamma, beta, *_ = self.bottleneck
+        is_plain = (
+            isinstance(self.model, tfuda.SourceOnly) and not self.model.options.entropy_weight
+        )
+        hidden = np.stack([SOURCE] if is_plain else [SOURCE, TARGET]) @ kernel @ weights + bias
+        axes = 1 if self.model.options.norm == "transnorm" else (0, 1)
+        mean, deviation = (
+            hidden.mean(axes, keepdims=True),
+            np.sqrt(hidden.var(axes, keepdims=True) + 1e-5),
+        )
+        if self.gain is None:
+            self.gain = 1.0
+            if self.model.options.norm == "transnorm":
+                closeness = 1 / (1 + np.abs(mean[0] / deviation[0] - mean[1] / deviation[1]))
+                scale = 0.5 if isinstance(self.model, tfuda.HAFN | tfuda.SAFN) else 1
+                self.gain = scale * (1 + closeness / closeness.mean())
+        features = np.maximum(self.gain * (gamma * (hidden - mean) / deviation + beta), 0)
+        return features, features @ self.output[0] + self.output[1]
+
+    def cross_entropy(self, kernel):
+        return -np.log(softmax(self.forward(kernel)[1][0])[np.arange(6), LABELS]).mean()
+
+    def target_entropy(self, kernel):
+        return entropy(self.forward(kernel)[1][-1]).mean()
+
+    def domain_logits(self, inputs, adversary=None):
+        w1, b1, w2, b2, w3, b3 = adversary or self.adversary
+        return (np.maximum(np.maximum(inputs @ w1 + b1, 0) @ w2 + b2, 0) @ w3 + b3)[..., 0]
+
+    def domain_losses(self, inputs, adversary=None):
+        return np.log1p(np.exp(self.domain_logits(inputs, adversary) * [[-1], [1]]))
+
+
+def source_only(reference, kernel):
+    return 0.0
+
+
+def dann(reference, kernel):
+    return reference.domain_losses(reference.forward(kernel)[0]).mean()
+
+
+def cdan(reference, kernel):
+    model, (features, logits) = reference.model, reference.forward(kernel)
+    probabilities = softmax(reference.fixed[1])
+    if model.random_map:
+        maps = model.feature_map.numpy(), model.class_map.numpy()
+        inputs = (features @ maps[0]) * (probabilities @ maps[1]) / np.sqrt(1024)
+    else:
+        inputs = np.einsum("dnk,dnf->dnkf", probabilities, features).reshape(2, 6, -1)
+    if not model.entropy_conditioning:
+        return reference.domain_losses(inputs).mean()
+    sums = np.sum(1 + np.exp(-entropy(reference.fixed[1])), axis=1, keepdims=True)
+    return np.sum((1 + np.exp(-entropy(logits))) / sums * reference.domain_losses(inputs)) / 2
+
+
+def hafn(reference, kernel):
+    return np.sum((np.linalg.norm(reference.forward(kernel)[0], axis=-1).mean(1) - 25) ** 2)
+
+
+def safn(reference, kernel):
+    goals = np.linalg.norm(reference.fixed[0], axis=-1) + 1
+    goals = np.minimum(goals, reference.model.max_norm or np.inf)
+    return np.sum(np.mean((np.linalg.norm(reference.forward(kernel)[0], axis=-1) - goals) ** 2, 1))
+
+
+def mcc(reference, kernel):
+    probabilities = softmax(reference.forward(kernel)[1][1] / 2.5)
+    weights = 1 + np.exp(-entropy(reference.fixed[1][1] / 2.5))
+    confusion = probabilities.T @ np.diag(6 * weights / weights.sum()) @ probabilities
+    confusion /= confusion.sum(1, keepdims=True)
+    return (confusion.sum() - np.trace(confusion)) / 3
+
+
+def make(method, **arguments):
+    backbone = keras.Sequential([keras.Input((4,)), keras.layers.Dense(5, use_bias=False)])
+    plain = {"dropout": 0.0, "weight_decay": 0.0, "backbone_rate": 1.0, "bottleneck_units": 12}
+    model = method(backbone, 3, total_steps=TOTAL_STEPS, **plain | arguments)
+    # The published initial weights are so small that every prediction would be uniform.
+    for seed, layer in enumerate([model.bottleneck.layers[0], model.output_layer]):
+        layer.kernel.assign(0.5 * normal(*layer.kernel.shape, seed=seed))
+    model.step.assign(STEP)
+    model.compile(keras.optimizers.SGD(1.0), run_eagerly=True)
+    return model
+
+
+SMALL = {"adversary_units": 7, "norm": "transnorm"}
+
+
+@pytest.mark.parametrize(
+    ("method", "arguments", "transfer_loss", "weight", "direction"),
+    [
+        (tfuda.SourceOnly, {}, source_only, 0, 1),
+        (tfuda.SourceOnly, {"entropy_weight": 0.1}, source_only, 0, 1),
+        (tfuda.DANN, SMALL, dann, 1, -STRENGTH),
+        (tfuda.DANN, SMALL | {"norm": "bn", "transfer_weight": 2.0}, dann, 2, -STRENGTH),
+        (tfuda.CDAN, SMALL, cdan, 1, -STRENGTH),
+        (tfuda.CDAN, SMALL | {"entropy_conditioning": False}, cdan, 1, -STRENGTH),
+        (tfuda.CDAN, SMALL | {"random_map": True, "entropy_weight": 0.1}, cdan, 1, -STRENGTH),
+        (tfuda.HAFN, {"norm": "transnorm"}, hafn, 0.05, 1),
+        (tfuda.SAFN, {"entropy_weight": 0.1}, safn, 0.05, 1),
+        (tfuda.SAFN, {"norm": "transnorm", "max_norm": 2.5}, safn, 0.05, 1),
+        (tfuda.MCC, {"norm": "transnorm"}, mcc, 1, 1),
+    ],
+)
+def test_loss_and_backbone_gradient(method, arguments, transfer_loss, weight, direction):
+    model = make(method, **arguments)
+    reference = Reference(model)
+
+    def objective(kernel, direction):
+        return (
+            reference.cross_entropy(kernel)
+            + arguments.get("entropy_weight", 0) * reference.target_entropy(kernel)
+            + direction * weight * transfer_loss(reference, kernel)
+        )
+
+    logs = model.train_on_batch((SOURCE, TARGET), LABELS, return_dict=True)
+    assert logs["loss"] == pytest.approx(objective(reference.kernel, 1), rel=1e-5)
+    gradient = reference.kernel - arrays(model.backbone)[0]
+    expected = numerical_gradient(lambda kernel: objective(kernel, direction), reference.kernel)
+    assert_allclose(gradient, expected, atol=2e-5)
+
+
+def test_the_adversary_itself_descends_at_full_strength_and_the_logs_are_what_they_say():
+    model = make(tfuda.DANN, **SMALL)
+    reference = Reference(model)
+    (features, logits), (first, *rest) = reference.fixed, reference.adversary
+    logs = model.train_on_batch((SOURCE, TARGET), LABELS, return_dict=True)
+    expected = numerical_gradient(
+        lambda w: reference.domain_losses(features, [w, *rest]).mean(), first
+    )
+    assert_allclose(first - arrays(model.adversary)[0], expected, atol=1e-5)
+    del logs["loss"]
+    assert logs == pytest.approx(
+        {
+            "transfer_loss": dann(reference, reference.kernel),
+            "source_accuracy": np.mean(logits[0].argmax(1) == LABELS),
+            "adversary_accuracy": np.mean((reference.domain_logits(features) > 0) == [[1], [0]]),
+            "source_feature_norm": np.linalg.norm(features[0], axis=1).mean(),
+            "target_feature_norm": np.linalg.norm(features[1], axis=1).mean(),
+            "target_entropy": entropy(logits[1]).mean(),
+        },
+        rel=1e-5,
+    )
+
+
+@pytest.mark.parametrize(
+    ("method", "rates", "decay", "backbone_rate", "backbone_momentum", "nesterov"),
+    [
+        (tfuda.DANN, 0.01 * (1 + 0.001 * np.arange(3000, 3003)) ** -0.75, 1e-3, 0.1, 0.9, True),
+        (tfuda.SAFN, [0.001] * 3, 5e-4, 1.0, 0.0, False),
+    ],
+)
+def test_the_published_optimizers(method, rates, decay, backbone_rate, backbone_momentum, nesterov):
+    """Without gradients from the data, only the coupled decay moves the weights."""
+    backbone = keras.Sequential([keras.Input((4,)), keras.layers.Dense(5, use_bias=False)])
+    model = method(backbone, 3, transfer_weight=0.0, weight_decay=1e4 * decay)
+    assert method.defaults.weight_decay == decay
+    model.step.assign(3000)
+    model.compile()
+    watched = [backbone.weights[0], model.output_layer.kernel]
+    starts = [weight.numpy() for weight in watched]
+    for _ in rates:
+        model.train_on_batch((SOURCE, TARGET), LABELS, sample_weight=np.zeros(6))
+    for weight, start, share, momentum in zip(
+        watched, starts, (backbone_rate, 1), (backbone_momentum, 0.9), strict=True
+    ):
+        factor, velocity = 1.0, 0.0
+        for rate in rates:
+            gradient = 1e4 * decay * factor
+            velocity = momentum * velocity + gradient
+            factor -= share * rate * (gradient + momentum * velocity if nesterov else velocity)
+        assert_allclose(weight, factor * start, rtol=1e-5)
+
+
+def test_the_lower_rate_and_the_decay_hold_with_adam():
+    model = make(tfuda.MCC, backbone_rate=0.1, weight_decay=0.5, transfer_weight=0.0)
+    model.compile(keras.optimizers.Adam(0.01, epsilon=1e-12))
+    backbone, head = arrays(model.backbone)[0], arrays(model.output_layer)[0]
+    model.train_on_batch((SOURCE, TARGET), LABELS, sample_weight=np.zeros(6))
+    # Adam's first step is its rate times the gradient's sign.
+    assert_allclose(backbone - arrays(model.backbone)[0], 0.001 * np.sign(backbone), rtol=1e-3)
+    assert_allclose(head - arrays(model.output_layer)[0], 0.01 * np.sign(head), rtol=1e-3)
+
+
+def test_the_backbones_regularizers_count():
+    dense = keras.layers.Dense(5, use_bias=False, kernel_regularizer=keras.regularizers.L2(0.3))
+    model = tfuda.SourceOnly(keras.Sequential([keras.Input((4,)), dense]), 3)
+    model.compile(run_eagerly=True)
+    reference = Reference(model)
+    expected = reference.cross_entropy(reference.kernel) + 0.3 * np.sum(reference.kernel**2)
+    assert model.train_on_batch(SOURCE, LABELS)[0] == pytest.approx(expected, rel=1e-5)

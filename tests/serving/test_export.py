@@ -1,0 +1,218 @@
+import base64
+import io
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+import urllib.request
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+from PIL import Image
+from tensorflow.core.protobuf import saved_model_pb2
+from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
+
+import tfuda
+from tests import helpers
+from tests.helpers import noisy_image, read_table, tiny_backbone
+from tfuda.data.decode import decode
+from tfuda.data.images import load_image
+
+SERVING_README = (helpers.ROOT / "saved_models/README.md").read_text("utf-8")
+
+
+@pytest.fixture(scope="module")
+def version(finished_run):
+    return finished_run.parent / "export/1"
+
+
+@pytest.fixture(scope="module")
+def served(version):
+    return tf.saved_model.load(version)
+
+
+def encoded(image, format, **options):
+    image.save(file := io.BytesIO(), format, **options)
+    return file.getvalue()
+
+
+def request(signature, **inputs):
+    message = predict_pb2.PredictRequest()
+    message.model_spec.signature_name = signature
+    for name, value in inputs.items():
+        message.inputs[name].CopyFrom(tf.make_tensor_proto(value))
+    return message
+
+
+def ask_a_session(version, requests):
+    with tf.io.TFRecordWriter("requests.tfrecord") as writer:
+        for each in requests:
+            log = prediction_log_pb2.PredictionLog(predict_log={"request": each})
+            writer.write(log.SerializeToString())
+    client = Path(__file__).with_name("session_client.py")
+    helpers.run_python(client, version, "requests.tfrecord", "responses.npz")
+    return np.load("responses.npz")
+
+
+@pytest.mark.slow
+def test_a_bare_session_agrees_with_predictions_csv(finished_run, version):
+    rows = read_table(finished_run / "predictions.csv")
+    files = [Path(row["path"]).read_bytes() for row in rows]
+    answers = ask_a_session(
+        version,
+        [
+            request("serving_default", image_bytes=files),
+            request("serving_pixels", images=np.stack(list(map(decode, files)))),
+            request("serving_pixels", images=np.zeros((0, 5, 5, 3), "uint8")),
+        ],
+    )
+    assert answers["classes"].tolist() == 2 * [row["label"] for row in rows]
+    assert_allclose(
+        answers["probabilities"].max(1), 2 * [float(r["confidence"]) for r in rows], atol=1e-5
+    )
+    assert [list(helpers.CLASSES)[i] for i in answers["class_ids"]] == answers["classes"].tolist()
+
+
+def test_jpeg_and_png_of_any_size_and_kind_are_seen_as_in_training(finished_run, served):
+    picture = Image.fromarray(noisy_image(np.array([150, 140, 130]), 0, (37, 51)))
+    see_through = picture.copy()
+    see_through.putalpha(picture.convert("L"))
+    files = [encoded(picture.convert(mode), "JPEG") for mode in ("RGB", "L")]
+    files += [encoded(picture.convert(mode), "PNG") for mode in ("L", "P", "1")]
+    files += [encoded(see_through, "PNG"), encoded(see_through.convert("LA"), "PNG")]
+    files += [
+        encoded(picture.quantize(4), "PNG", transparency=0),
+        encoded(picture.resize((3, 1)), "PNG"),
+    ]
+    files += [encoded(Image.fromarray(np.asarray(picture, "uint16")[..., 0] * 257), "PNG")]
+    files += [encoded(picture.convert("CMYK"), "JPEG"), encoded(picture, "JPEG", progressive=True)]
+    model = keras.saving.load_model(finished_run / "model.keras")
+    expected = model(np.stack([load_image(file, 16) for file in files]))
+    answer = served.signatures["serving_default"](tf.constant(files))
+    assert_allclose(answer["probabilities"], expected, atol=1e-5)
+    assert_allclose(model(decode(files[0])[None]), expected[:1], atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [0, 1])
+def test_batches_of_none_and_one(served, count):
+    files = tf.constant([encoded(Image.new("RGB", (9, 9)), "PNG")] * count, tf.string)
+    answer = served.signatures["serving_default"](files)
+    shapes = {name: tuple(value.shape) for name, value in answer.items()}
+    assert shapes == {"probabilities": (count, 3), "class_ids": (count,), "classes": (count,)}
+
+
+@pytest.mark.parametrize("format", ["BMP", "GIF", "WEBP", "TIFF", None])
+def test_other_encodings_are_refused(served, format):
+    file = encoded(Image.new("P", (9, 9)), format) if format else b""
+    with pytest.raises(tf.errors.InvalidArgumentError, match="must be JPEG or PNG"):
+        served.signatures["serving_default"](tf.constant([file]))
+
+
+def test_a_mirrored_half_precision_method_exports_each_float32_weight_once(mirrored):
+    with mirrored.scope():
+        backbone = tfuda.replace_batchnorm(helpers.randomize(tiny_backbone()))
+        model = tfuda.CDAN(backbone, 3, bottleneck_units=8, dtype="mixed_float16")
+    version = tfuda.export_saved_model(model, "export", "abc", preprocess=lambda x: x / 255)
+
+    stored = tf.train.load_checkpoint(str(version / "variables/variables"))
+    shapes = sorted(shape for shape in stored.get_variable_to_shape_map().values() if shape)
+    assert shapes == sorted([[3, 3, 3, 6], [6], [6, 8], [8], [8, 3], [3]])
+    assert set(stored.get_variable_to_dtype_map().values()) == {tf.float32, tf.string}
+    (graph,) = saved_model_pb2.SavedModel.FromString(
+        (version / "saved_model.pb").read_bytes()
+    ).meta_graphs
+    operations = {op.name for op in graph.meta_info_def.stripped_op_list.op}
+    assert not {
+        name for name in operations if re.search("PyFunc|IdentityN|Random|Collective", name)
+    }
+    assert json.loads((version / "assets.extra/class_names.json").read_text()) == ["a", "b", "c"]
+
+    images = noisy_image(128, 0, (6, 6))[None]
+    answer = tf.saved_model.load(version).signatures["serving_pixels"](tf.constant(images))
+    assert answer["probabilities"].dtype == tf.float32
+    assert_allclose(answer["probabilities"], model(images / 255), atol=1e-3)
+
+
+def test_versions_count_up_and_appear_whole(monkeypatch):
+    model = tfuda.SourceOnly(tiny_backbone(), 2)
+    Path("export/9").mkdir(parents=True)
+    assert tfuda.export_saved_model(model, "export") == Path("export/10")
+
+    def fail(*arguments):
+        assert not Path("export/11").exists()
+        raise RuntimeError("killed")
+
+    monkeypatch.setattr("tfuda.serving.export.write_warmup_requests", fail)
+    with pytest.raises(RuntimeError, match="killed"):
+        tfuda.export_saved_model(model, "export")
+    assert set(os.listdir("export")) - {".lock"} == {"9", "10"}
+
+
+def documented_rest_body(image):
+    """Runs the README's own shell lines that write the request."""
+    shutil.copy(image, "photo.jpg")
+    (block,) = re.findall(r"```sh\n(printf.*?)\ncurl", SERVING_README, re.DOTALL)
+    subprocess.run(["sh", "-c", block], check=True)
+    return Path("request.json").read_bytes()
+
+
+def test_the_documented_rest_request_has_the_row_format(originals, served):
+    body = json.loads(documented_rest_body(originals / "target/mug/mug_0.jpg"))
+    files = [base64.b64decode(instance["b64"], validate=True) for instance in body["instances"]]
+    assert served.signatures["serving_default"](tf.constant(files))["classes"] == [b"mug"]
+
+
+def test_the_documented_grpc_client_against_a_stand_in_server(originals, served, capsys):
+    from concurrent.futures import ThreadPoolExecutor
+
+    import grpc
+    from tensorflow_serving.apis import prediction_service_pb2_grpc as service
+
+    class StandIn(service.PredictionServiceServicer):
+        def Predict(self, request, context):
+            inputs = {name: tf.constant(tf.make_ndarray(v)) for name, v in request.inputs.items()}
+            outputs = served.signatures[request.model_spec.signature_name](**inputs)
+            protos = {name: tf.make_tensor_proto(value.numpy()) for name, value in outputs.items()}
+            return predict_pb2.PredictResponse(outputs=protos)
+
+    server = grpc.server(ThreadPoolExecutor(1))
+    service.add_PredictionServiceServicer_to_server(StandIn(), server)
+    port = server.add_insecure_port("127.0.0.1:0")
+    server.start()
+    shutil.copy(originals / "target/pen/pen_0.jpg", "photo.jpg")
+    (client,) = re.findall(r"```python\n(.*?)```", SERVING_README, re.DOTALL)
+    try:
+        exec(client.replace("localhost:8500", f"127.0.0.1:{port}"), {})
+    finally:
+        server.stop(None)
+    assert capsys.readouterr().out == "pen\n"
+
+
+@pytest.mark.skipif(
+    not shutil.which("tensorflow_model_server"), reason="no tensorflow_model_server"
+)
+def test_the_real_server(originals, version):
+    grpc_port, rest_port = helpers.free_ports(2)
+    flags = [f"--port={grpc_port}", f"--rest_api_port={rest_port}", "--model_name=tfuda"]
+    server = subprocess.Popen(
+        ["tensorflow_model_server", *flags, f"--model_base_path={version.parent}"]
+    )
+    body = documented_rest_body(originals / "target/mug/mug_0.jpg")
+    try:
+        for _ in range(60):
+            try:
+                url = f"http://127.0.0.1:{rest_port}/v1/models/tfuda:predict"
+                with urllib.request.urlopen(url, body, timeout=10) as response:
+                    assert json.load(response)["predictions"][0]["classes"] == "mug"
+                return
+            except OSError:
+                time.sleep(1)
+        pytest.fail("The server did not answer within a minute.")
+    finally:
+        server.kill()
