@@ -41,7 +41,7 @@ def cache(tmp_path):
     return Cache(tmp_path / ".cache", image_limit=1e9)
 
 
-@pytest.fixture
+@pytest.fixture(scope="session")
 def mirrored():
     return tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
 

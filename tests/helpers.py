@@ -132,7 +132,7 @@ def start_python(*arguments, **environment):
 
 def finish(process, status=0):
     try:
-        output, _ = process.communicate(timeout=300)
+        output, _ = process.communicate(timeout=240)
     finally:
         process.kill()
     assert process.returncode == status, output

@@ -61,7 +61,11 @@ def test_exif_rotation(format, orientation, turns):
 
 @pytest.mark.parametrize(
     ("data", "reason"),
-    [(b"", "empty"), (b"<html>", "not a readable"), (encoded(PICTURE, "JPEG")[:-200], "truncated")],
+    [
+        (b"", "empty"),
+        (b"<html>", "not a readable"),
+        (encoded(PICTURE, "JPEG")[:-200], "[Tt]runcated"),
+    ],
 )
 def test_broken_files_say_why(data, reason):
     with pytest.raises(BadImageError, match=reason):

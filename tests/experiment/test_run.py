@@ -64,7 +64,7 @@ def test_neither_target_labels_nor_file_formats_steer_anything(workspace):
 
 def test_a_target_with_missing_and_unknown_classes(workspace, caplog):
     shutil.move("target/bike", "target/lamp")
-    result = train(method="source_only", steps=100)
+    result = train(method="mcc", steps=60)
     assert result["per_class_accuracy"] == {"mug": 1, "pen": 1}
     assert (result["target_accuracy"], result["scored_images"], result["target_images"]) == (
         1,

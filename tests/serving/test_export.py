@@ -91,6 +91,7 @@ def test_jpeg_and_png_of_any_size_and_kind_are_seen_as_in_training(finished_run,
         encoded(picture.resize((3, 1)), "PNG"),
     ]
     files += [encoded(Image.fromarray(np.asarray(picture, "uint16")[..., 0] * 257), "PNG")]
+    files += [encoded(picture.quantize(16), "PNG")]
     files += [encoded(picture.convert("CMYK"), "JPEG"), encoded(picture, "JPEG", progressive=True)]
     model = keras.saving.load_model(finished_run / "model.keras")
     expected = model(np.stack([load_image(file, 16) for file in files]))

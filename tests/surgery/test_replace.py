@@ -100,6 +100,14 @@ def test_a_recorded_training_false_is_dropped():
     assert np.any(copy.get_layer("tiny").get_layer("norm").moving_mean.numpy() != 0)
 
 
+def test_a_preprocessing_layers_recorded_training_true_is_dropped():
+    inputs = keras.Input((6, 6, 3))
+    model = keras.Model(inputs, tiny_backbone(4)(layers.Resizing(4, 4)(inputs, training=True)))
+    copy = replace_batchnorm(model)
+    copy(normal(8, 6, 6, 3), training=False)
+    assert np.all(copy.get_layer("tiny").get_layer("norm").moving_mean.numpy() == 0)
+
+
 def test_lambdas_own_layers_own_activations_and_adapted_normalization_are_copied():
     class Block(keras.Layer):
         def __init__(self, units, **kwargs):

@@ -53,6 +53,7 @@ class Batches:
             loaders.append(self._loader("target", self.read_target, sample, share))
         labels = tf.constant(self.labels)
 
+        @tf.autograph.experimental.do_not_convert
         def load(counter: Tensor) -> tuple:
             step, replica = counter // local, context.input_pipeline_id * local + counter % local
             examples, positions = zip(*(loader(step, replica) for loader in loaders), strict=True)

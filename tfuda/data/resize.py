@@ -18,7 +18,9 @@ def center_crop(images: Tensor, size: int) -> Tensor:
 
 def resize_and_crop_layers(pixels: Tensor, resize_to: int, size: int) -> Tensor:
     """`resize` and `center_crop` as stock Keras layers, for a model that must load without us."""
-    resized = keras.layers.Resizing(resize_to, resize_to, antialias=True, name="resize")(pixels)
+    resizing = keras.layers.Resizing(resize_to, resize_to, antialias=True, name="resize")
+    # This layer's default of True would put the whole classifier behind it into training mode.
+    resized = resizing(pixels, training=False)
     before = (resize_to - size) // 2
     margins = (before, resize_to - size - before)
     return keras.layers.Cropping2D((margins, margins), name="center_crop")(keras.ops.round(resized))

@@ -27,7 +27,7 @@ def read_tfds(spec: str, data_dir: Path | None, cache: Cache) -> Listing:
         raise InputError(f"Could not load {spec}: {first_line(error)}") from error
     check_image_count(count, spec)
     image_key, label_key = builder.info.supervised_keys or ("image", "label")
-    if not hasattr(builder.info.features.get(image_key), "encoding_format"):
+    if not hasattr(_feature(builder, image_key), "encoding_format"):
         raise InputError(f"{spec} has no images under the feature `{image_key}`.")
 
     files = Path(builder.data_dir).iterdir()
@@ -37,11 +37,15 @@ def read_tfds(spec: str, data_dir: Path | None, cache: Cache) -> Listing:
         if not folder.exists():
             with staged(folder) as partial:
                 _unpack(builder, split, count, (image_key, label_key), partial)
-    names = getattr(builder.info.features.get(label_key), "names", [])
+    names = getattr(_feature(builder, label_key), "names", [])
     ids = {composed(name): number for number, name in enumerate(names)}
     by_number = dict(enumerate(ids))
     labels = [by_number.get(number) for number in np.load(folder / "labels.npy").tolist()]
     return Listing(spec, [os.path.join(folder, str(i)) for i in range(len(labels))], labels, ids)
+
+
+def _feature(builder: Any, key: object) -> Any:
+    return dict(builder.info.features.items()).get(key)
 
 
 def _prepared_builder(name: str, data_dir: Path | None) -> Any:
@@ -69,10 +73,10 @@ def _unpack(builder: Any, split: str, count: int, keys: tuple[str, str], folder:
     )
     folder.mkdir()
     labels = []
+    is_labelled = hasattr(_feature(builder, label_key), "names")
     with progress.task(f"Unpacking {builder.name}", count) as update:
         for index, example in enumerate(examples):
             (folder / str(index)).write_bytes(example[image_key].numpy())
-            is_labelled = hasattr(builder.info.features.get(label_key), "names")
             labels.append(int(example[label_key]) if is_labelled else -1)
             update(index + 1, "")
     np.save(folder / "labels.npy", labels)

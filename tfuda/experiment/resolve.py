@@ -26,7 +26,7 @@ DEMO_RECIPE = {
     "method": "mcc",
     "image_size": 16,
     "steps": 800,
-    "batch_size": 64,
+    "batch_size": 32,
 }
 
 # What the baseline's training shares with the run's.

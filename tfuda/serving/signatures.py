@@ -10,6 +10,7 @@ from tfuda.types import Tensor
 
 _JPEG_MAGIC = b"\xff\xd8\xff"
 _PNG_MAGIC = b"\x89PN"
+_PNG_DEPTH_OFFSET = 24
 
 
 def serving_signatures(
@@ -65,10 +66,16 @@ def _decode(encoded: Tensor) -> Tensor:
         return tf.cond(
             is_jpeg,
             lambda: tf.io.decode_jpeg(encoded, channels=3, dct_method="INTEGER_ACCURATE"),
-            lambda: _over_white(tf.io.decode_png(encoded, channels=4)),
+            lambda: _decode_png(encoded),
         )
 
 
-def _over_white(rgba: Tensor) -> Tensor:
-    colour, alpha = tf.split(tf.cast(rgba, tf.int32), [3, 1], axis=-1)
+def _decode_png(encoded: Tensor) -> Tensor:
+    """Transparency shows white."""
+    rgba = tf.cast(tf.io.decode_png(encoded, channels=4), tf.int32)
+    colour, alpha = rgba[..., :3], rgba[..., 3:]
+    # For an opaque file of under 8 bits, TensorFlow fills in that depth's maximum and not 255.
+    depth = tf.io.decode_raw(tf.strings.substr(encoded, _PNG_DEPTH_OFFSET, 1), tf.uint8)[0]
+    is_opaque = tf.reduce_all(tf.equal(alpha, 2 ** tf.cast(depth, tf.int32) - 1))
+    alpha = tf.where(is_opaque, 255, alpha)
     return tf.cast((colour * alpha + 255 * (255 - alpha) + 127) // 255, tf.uint8)

@@ -19,7 +19,9 @@ def fold_transnorm(model: keras.Model, domain: DomainName = "target") -> keras.M
 
     def to_stock(layer: keras.Layer) -> Replacement | None:
         if isinstance(layer, L2PreservedDropout | GradientReversal):
-            return Replacement(keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy))
+            return Replacement(
+                keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy.name)
+            )
         if not isinstance(layer, TransNorm):
             return None
         # Alpha needs a gamma to go into, whether the layer had one or not.

@@ -125,11 +125,14 @@ class _Walk:
 
 
 def _call(operation: keras.Operation, *args: Any, **kwargs: Any) -> Any:
-    # A recorded `training=False` would keep this layer, and on Keras 3.16 every later one, from
-    # ever training.
-    for name in ("training", "mask"):
-        if kwargs.get(name) is None or kwargs[name] is False:
-            kwargs.pop(name, None)
+    # Keras 3.15 records each layer's default `training`, and 3.16 imposes a recorded one on every
+    # later layer. Only a deliberate True, as in Monte Carlo dropout, is worth keeping.
+    if "training" in kwargs:
+        parameter = inspect.signature(operation.call).parameters.get("training")
+        if not kwargs["training"] or (parameter and parameter.default is True):
+            del kwargs["training"]
+    if kwargs.get("mask") is None:
+        kwargs.pop("mask", None)
     return operation(*args, **kwargs)
 
 

@@ -1,6 +1,7 @@
 """Choosing the `tf.distribute` strategy, and what the workers of a cluster must agree on."""
 
 import contextlib
+import functools
 import json
 import os
 
@@ -31,7 +32,7 @@ class Devices:
             # Too late where the caller has used the GPU already, and then theirs to decide.
             with contextlib.suppress(RuntimeError):
                 tf.config.experimental.set_memory_growth(gpu, True)
-        self.strategy = _make_strategy(name)
+        self.strategy = tf.distribute.get_strategy() if name == "default" else _make_strategy(name)
         self.replicas: int = self.strategy.num_replicas_in_sync
         self._is_cluster = name == "multi_worker"
         self.is_chief: bool = not self._is_cluster or self.strategy.extended.should_checkpoint
@@ -58,11 +59,13 @@ class Devices:
         return np.asarray(self.strategy.reduce("SUM", values, axis=None))
 
 
+# Two strategies in one process would number their collective operations alike, and collide.
+@functools.cache
 def _make_strategy(name: str) -> tf.distribute.Strategy:
-    if name == "default":
-        return tf.distribute.get_strategy()
     if name == "mirrored":
-        return tf.distribute.MirroredStrategy(None if has_gpu() else _logical_cpus())
+        if has_gpu():
+            return tf.distribute.MirroredStrategy()
+        return tf.distribute.MirroredStrategy(_logical_cpus(), tf.distribute.ReductionToOneDevice())
     if _worker_count() == 0:
         raise InputError(
             "--strategy=multi_worker needs TF_CONFIG, such as "

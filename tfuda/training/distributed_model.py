@@ -45,7 +45,7 @@ class DistributedModel(keras.Model):
             return {name: results[name] for name in names}
 
         if not self.run_eagerly:
-            run_step = tf.function(run_step, reduce_retracing=True)
+            run_step = tf.function(run_step, reduce_retracing=True, autograph=False)
 
         def run_steps(batches: Iterator) -> Logs:
             logs = [

@@ -1,0 +1,85 @@
+"""Runs one comparison, and prints each contender's median time and its ratio to the first's.
+
+Usage: python -m benchmarks.speed COMPARISON [--peers=PYTHON] [--office31=FOLDER] [--rounds=N]
+"""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import race
+
+
+def comparisons(peers: str, office31: str, scratch: Path) -> dict[str, dict[str, list]]:
+    ours = [sys.executable, "-m", "benchmarks.ours"]
+    torch = [peers, "-m", "benchmarks.peer_torch"]
+    return {
+        "resnet": {
+            "TransNorm": [*ours, "forward_backward", "transnorm", scratch / "ours.npz"],
+            "BatchNormalization": [*ours, "forward_backward", "bn"],
+            "no normalization": [*ours, "forward_backward", "none"],
+            "PyTorch, channels last": [
+                *torch,
+                "forward_backward",
+                "channels_last",
+                scratch / "peer.npz",
+            ],
+            "PyTorch, channels first": [*torch, "forward_backward", "contiguous_format"],
+        },
+        "train_step": {
+            "TransNorm": [*ours, "train_step", "transnorm"],
+            "BatchNormalization": [*ours, "train_step", "bn"],
+            "TransNorm, two replicas": [*ours, "train_step", "transnorm", 16, "mirrored"],
+        },
+        "batch": {
+            f"{count} images": [*ours, "train_step", "transnorm", count] for count in (8, 16, 32)
+        },
+        "inference": {
+            "SavedModel": [*ours, "inference", "exported"],
+            "unfolded Keras model": [*ours, "inference", "keras"],
+        },
+        "head": {
+            "tfuda": [*ours, "head_steps"],
+            "adapt": [peers, "-m", "benchmarks.peer_adapt", "head_steps"],
+        },
+        "pipeline": {
+            "tfuda": [*ours, "pipeline", office31],
+            "tfuda, one core": [*ours, "pipeline", office31, 1e10, 1],
+            "tfuda, streaming": [*ours, "pipeline", office31, 0],
+            **{
+                f"torchvision, {n} workers a domain": [*torch, "pipeline", office31, n]
+                for n in (0, 1)
+            },
+        },
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("comparison", choices=list(comparisons("", "", Path())))
+    parser.add_argument("--peers", default=".venv-peers/bin/python")
+    parser.add_argument("--office31", default="data/office31")
+    parser.add_argument("--rounds", type=int, default=7)
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        commands = comparisons(options.peers, options.office31, Path(scratch))[options.comparison]
+        results = race(commands, options.rounds)
+        first = next(iter(results.values()))
+        print("| contender | seconds (range) | over the first's | peak GB |\n|---|---|---|---|")
+        for name, (seconds, fastest, slowest, peak) in results.items():
+            spread = f"{fastest:.2f} to {slowest:.2f}"
+            print(
+                f"| {name} | {seconds:.2f} ({spread}) | {seconds / first.seconds:.2f} | {peak:.2f} |"
+            )
+        if options.comparison == "resnet":
+            ours, peer = (np.load(Path(scratch, f"{name}.npz")) for name in ("ours", "peer"))
+            for name in ours:
+                error = np.linalg.norm(ours[name] - peer[name]) / np.linalg.norm(peer[name])
+                print(f"Relative difference from PyTorch, {name}: {error:.1e}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""The docs' commands and code run as written, apart from being made small."""
+
+import json
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import keras
+import pytest
+
+from tests.helpers import ROOT, read_table, tiny_backbone
+from tfuda.cli.commands import COMMANDS
+from tfuda.cli.flags import describe_flags, parse_flags
+from tfuda.methods import Method
+
+PAGES = [ROOT / "README.md", ROOT / "saved_models/README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    found = (re.match(r"(?:tfuda |python tools/)(\w+)(?:\.py)?(.*)", line) for line in lines)
+    return [[match[1], *shlex.split(match[2], comments=True)] for match in found if match]
+
+
+@pytest.fixture
+def users_files(originals):
+    shutil.copytree(originals / "source", "catalogue")
+    shutil.copytree(originals / "target/mug", "new_photos")
+    Path("webcam").mkdir()
+    for path in originals.glob("target/*/*"):
+        shutil.copy(path, "webcam")
+    shutil.copy(originals / "tiny.keras", "mine.keras")
+
+
+@pytest.mark.slow
+def test_the_guide(users_files, tfuda_command):
+    for name, *flags in commands("docs/guide.md"):
+        if name == "train":
+            flags += (
+                ["--steps=3"]
+                if "--backbone=mine.keras" in flags
+                else ["--steps=50", "--image_size=64"]
+            )
+        status, output = tfuda_command(name, *flags)
+        assert status == 0, output
+    assert {row["label"] for row in read_table("labels.csv")} == {"mug"}
+    assert Path("runs/shop/report.html").exists()
+    assert Path("saved_models/production/1/saved_model.pb").exists()
+
+
+@pytest.mark.slow
+def test_the_python_examples(users_files, monkeypatch, no_report):
+    def short_fit(model, batches, steps_per_epoch, epochs):
+        return fit(model, batches, steps_per_epoch=1, epochs=epochs)
+
+    fit = Method.fit
+    monkeypatch.setattr(Method, "fit", short_fit)
+    monkeypatch.setattr(keras.applications, "ResNet50", lambda **arguments: tiny_backbone(None))
+    names = {}
+    for block in blocks("docs/python.md", "python"):
+        exec(block, names)
+    assert names["probabilities"].shape == (24, 3)
+    assert Path("saved_models/shop/1").is_dir()
+    source_mean, target_mean = names["network"].layers[1].moving_mean.numpy()
+    assert abs(source_mean - target_mean).max() > 1
+
+    (block,) = blocks("README.md", "python")
+    exec(block, names)
+    assert names["classifier"].output_shape == (None, 31)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_command_parses_and_every_link_leads_somewhere(page, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    for name, *flags in commands(page):
+        parse_flags(COMMANDS[name].fields, flags)
+    links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_reference_has_each_commands_help_and_each_key_of_metrics_json(finished_run):
+    assert blocks("docs/reference.md", "text") == [
+        describe_flags(command.fields) + "\n" for command in COMMANDS.values()
+    ]
+    reference = (ROOT / "docs/reference.md").read_text("utf-8")
+    metrics = json.loads((finished_run / "metrics.json").read_text())
+    assert [key for key in metrics if f"`{key}`" not in reference] == []
