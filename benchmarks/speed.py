@@ -70,10 +70,8 @@ def main() -> None:
         first = next(iter(results.values()))
         print("| contender | seconds (range) | over the first's | peak GB |\n|---|---|---|---|")
         for name, (seconds, fastest, slowest, peak) in results.items():
-            spread = f"{fastest:.2f} to {slowest:.2f}"
-            print(
-                f"| {name} | {seconds:.2f} ({spread}) | {seconds / first.seconds:.2f} | {peak:.2f} |"
-            )
+            times = f"{seconds:.2f} ({fastest:.2f} to {slowest:.2f})"
+            print(f"| {name} | {times} | {seconds / first.seconds:.2f} | {peak:.2f} |")
         if options.comparison == "resnet":
             ours, peer = (np.load(Path(scratch, f"{name}.npz")) for name in ("ours", "peer"))
             for name in ours:

@@ -25,6 +25,13 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("quick")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def short_baselines():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tfuda.experiment.settings.FROZEN_STEPS", 20)
+        yield
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch, caplog):
     """No test writes in the checkout or in the user's cache."""

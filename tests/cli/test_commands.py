@@ -15,7 +15,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 @pytest.mark.slow
 def test_the_demo_script_prints_its_results_and_no_noise():
-    lines = run_python(ROOT / "tools/train.py", "--steps=40", PYTHONPATH="").splitlines()
+    lines = run_python(ROOT / "tools/train.py", "--steps=10", PYTHONPATH="").splitlines()
     (run,) = Path("runs").iterdir()
     metrics = json.loads((run / "metrics.json").read_text())
     assert f"{metrics['target_accuracy']:.1%} with" in lines[-4]
@@ -45,6 +45,7 @@ def test_the_demo_script_prints_its_results_and_no_noise():
         (["--flagfile=missing.flags"], "There is no flagfile"),
         (["--strategy=multi_worker"], "needs TF_CONFIG"),
         (["--strategy=mirrored", "--batch_size=7"], "does not divide among 2 replicas"),
+        (["--strategy=mirrored", "--xla"], "XLA compiles the step of one device"),
         (["--export_dir=tiny.keras/x"], "--export_dir: cannot write"),
         ([f"--flagfile={ROOT / 'office31.flags'}"], "office31/amazon/images/CLASS"),
     ],

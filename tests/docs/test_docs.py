@@ -9,7 +9,7 @@ from pathlib import Path
 import keras
 import pytest
 
-from tests.helpers import ROOT, read_table, tiny_backbone
+from tests.helpers import ROOT, predictions_by_name, read_table, tiny_backbone
 from tfuda.cli.commands import COMMANDS
 from tfuda.cli.flags import describe_flags, parse_flags
 from tfuda.methods import Method
@@ -48,7 +48,9 @@ def test_the_guide(users_files, tfuda_command):
             )
         status, output = tfuda_command(name, *flags)
         assert status == 0, output
-    assert {row["label"] for row in read_table("labels.csv")} == {"mug"}
+    in_training = {name: label for name, (label, _) in predictions_by_name("runs/shop").items()}
+    labels = {Path(row["path"]).stem: row["label"] for row in read_table("labels.csv")}
+    assert labels == {f"mug_{index}": in_training[f"mug_{index}"] for index in range(8)}
     assert Path("runs/shop/report.html").exists()
     assert Path("saved_models/production/1/saved_model.pb").exists()
 

@@ -79,6 +79,21 @@ def test_a_bare_session_agrees_with_predictions_csv(finished_run, version):
     assert [list(helpers.CLASSES)[i] for i in answers["class_ids"]] == answers["classes"].tolist()
 
 
+@pytest.mark.skipif("TFUDA_RUN" not in os.environ, reason="TFUDA_RUN names no run's folder")
+def test_a_bare_session_agrees_with_a_run_of_real_size():
+    run = helpers.ROOT / os.environ["TFUDA_RUN"]
+    rows = read_table(run / "predictions.csv")
+    files = [Path(row["path"]).read_bytes() for row in rows]
+    version = json.loads((run / "metrics.json").read_text())["saved_model"]
+    for requests in (
+        [request("serving_default", image_bytes=files[i : i + 8]) for i in range(0, len(files), 8)],
+        [request("serving_pixels", images=decode(file)[None]) for file in files],
+    ):
+        agrees = ask_a_session(version, requests)["classes"] == [row["label"] for row in rows]
+        print(f"{requests[0].model_spec.signature_name}: {agrees.sum()} of {len(rows)} agree")
+        assert agrees.mean() >= 0.995
+
+
 def test_jpeg_and_png_of_any_size_and_kind_are_seen_as_in_training(finished_run, served):
     picture = Image.fromarray(noisy_image(np.array([150, 140, 130]), 0, (37, 51)))
     see_through = picture.copy()

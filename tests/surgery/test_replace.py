@@ -182,7 +182,7 @@ def test_models_that_cannot_be_converted(make, message):
 def test_a_keras_cv_backbone():
     keras_cv = pytest.importorskip("keras_cv")
     model = keras_cv.models.ResNetBackbone(
-        stackwise_filters=[8, 16],
+        stackwise_filters=[64, 16],
         stackwise_blocks=[1, 1],
         stackwise_strides=[1, 2],
         include_rescaling=True,

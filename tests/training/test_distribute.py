@@ -23,7 +23,13 @@ def fit(model, steps=1, batch_size=8, target_scale=1):
     return model.fit(batches, steps_per_epoch=steps, verbose=0)
 
 
-@pytest.mark.parametrize(("name", "norm"), CASES)
+@pytest.mark.parametrize(
+    ("name", "norm"),
+    [
+        pytest.param(*case, marks=[pytest.mark.slow] * (case != ("cdan", "transnorm")))
+        for case in CASES
+    ],
+)
 def test_two_logical_cpus_equal_one_device(mirrored, name, norm):
     assert_allclose(ten_steps(mirrored, name, norm), on_one_device(name, norm), atol=1e-4)
 

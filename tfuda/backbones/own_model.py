@@ -35,7 +35,7 @@ def own_backbone(
 
     def features(pixels: Tensor) -> Tensor:
         if (height or size, width or size) != (size, size):
-            pixels = layers.Resizing(height or size, width or size, antialias=True)(pixels)
+            pixels = layers.Resizing(height or size, width or size)(pixels)
         images = scaling(pixels)
         if channels == 1:
             luma = keras.initializers.Constant([[_LUMA]])

@@ -19,7 +19,7 @@ class RowFile:
 
     def __init__(self, path: Path) -> None:
         array = np.load(path, mmap_mode="r")
-        self.path = path
+        self.path = str(path)
         self.shape, self.dtype = array.shape, array.dtype
         self._offset = array.offset
         self._order: Any = "C" if array.flags.c_contiguous else "F"

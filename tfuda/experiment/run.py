@@ -24,9 +24,9 @@ from tfuda.experiment.resolve import baseline_settings, complete, resolve
 from tfuda.experiment.settings import Settings
 from tfuda.experiment.trainer import Trainer, augmentation_of
 from tfuda.files import staged
-from tfuda.serving.export import export_saved_model, exported_versions
+from tfuda.serving.export import export_saved_model
 from tfuda.training.devices import Devices
-from tfuda.training.replicas import check_batch_divides
+from tfuda.training.replicas import check_batch_divides, check_xla_fits
 
 logger = logging.getLogger(__name__)
 
@@ -35,7 +35,7 @@ def train(**settings: Any) -> dict[str, Any]:
     """Runs `tfuda train` from Python, with the flags' names as keywords.
 
     Returns:
-        The contents of `metrics.json`, with the run's folder as `"output_dir"` and the newest
+        The contents of `metrics.json`, with the run's folder as `"output_dir"` and its
         SavedModel's as `"saved_model"`. On workers other than the chief, nothing.
 
     Raises:
@@ -49,6 +49,7 @@ def run(settings: Settings) -> dict[str, Any]:
     # A cluster must be joined before TensorFlow runs its first operation.
     devices = Devices(settings.strategy)
     check_batch_divides(settings.batch_size, devices.replicas)
+    check_xla_fits(settings.xla, devices.replicas)
     listings = find_domains(settings)
     settings, backbone = _load_backbone(settings)
     folder = RunFolder(settings.output_dir)
@@ -126,10 +127,11 @@ def _train_and_write(
         write_diagnostics(folder.diagnostics, trained, adapted, baseline, domains, key)
         scores = scoring.score(adapted, baseline, domains, key)
     with _timed(timings, "export"):
-        export_saved_model(folder.read_model(), settings.export_dir, domains.class_names)
+        version = export_saved_model(folder.read_model(), settings.export_dir, domains.class_names)
     headline = {"method": settings.method, "norm": settings.norm, "steps": settings.steps}
     details = {
         "skipped_images": [path for path, _ in skipped],
+        "saved_model": os.path.abspath(version),
         "timings": timings,
         "versions": scoring.library_versions(),
     }
@@ -139,9 +141,10 @@ def _train_and_write(
 def _hand_over(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     """Adds what a finished run lacks: its report, and a model in the export folder."""
     metrics = folder.read_metrics()
-    export_dir = Path(settings.export_dir)
-    if not exported_versions(export_dir):
-        export_saved_model(folder.read_model(), export_dir, metrics["class_names"])
+    export_dir, exported = Path(settings.export_dir), Path(metrics["saved_model"])
+    saved_model = export_dir / exported.name
+    if not (exported.exists() and exported.parent.resolve() == export_dir.resolve()):
+        saved_model = export_saved_model(folder.read_model(), export_dir, metrics["class_names"])
     if not folder.report.exists():
         try:
             from tfuda.report.page import write_report
@@ -152,7 +155,6 @@ def _hand_over(folder: RunFolder, settings: Settings) -> dict[str, Any]:
                 f"The report could not be drawn ({first_line(error)}). The model is safe, and the "
                 "same command tries the report again."
             )
-    saved_model = export_dir / str(exported_versions(export_dir)[-1])
     return metrics | {"output_dir": str(folder.path), "saved_model": str(saved_model)}
 
 

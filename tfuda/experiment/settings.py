@@ -17,6 +17,7 @@ from tfuda.methods.options import NORMS
 from tfuda.training.devices import STRATEGIES, default_strategy
 
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
+FROZEN_STEPS = 1000
 
 _ADAPTS = Condition(lambda s: s.method != "source_only", "a method that adapts")
 _FINE_TUNES = Condition(lambda s: not s.freeze_backbone, "--nofreeze_backbone")
@@ -149,7 +150,7 @@ class Settings:
 
     steps: int = declare(
         "By default 1,000 with a frozen backbone, and otherwise 10,000.",
-        lambda s: 1000 if s.freeze_backbone else 10_000,
+        lambda s: FROZEN_STEPS if s.freeze_backbone else 10_000,
         at_least=1,
         below=10**9,
     )

@@ -44,8 +44,8 @@ def normalize_pair(
 
     constant = ops.stop_gradient(pair)
     mean = over_replicas(ops.mean(constant, axes))
-    centered = constant - spread(mean)
-    variance = over_replicas(ops.mean(ops.square(centered), axes))
+    # Two passes: E[x^2] - E[x]^2 would save little, and cancels where the mean is large.
+    variance = over_replicas(ops.mean(ops.square(constant - spread(mean)), axes))
     inverse_deviation = ops.rsqrt(variance + epsilon)
     factor = gain(mean, variance)
     count = ops.cast(ops.size(pair) // ops.size(mean), pair.dtype)
@@ -57,17 +57,20 @@ def normalize_pair(
         def backward(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
             upstream = args[0] if upstream is None else upstream
             total = ops.sum(upstream, axes)
-            projection = ops.sum(upstream * centered, axes) * inverse_deviation
+            # The sum of upstream * x_hat, without forming x_hat.
+            projection = (ops.sum(upstream * pair, axes) - total * mean) * inverse_deviation
             through_mean, through_variance = ops.unstack(
                 over_replicas(ops.stack([total, projection]) / count)
             )
-            correction = centered * spread(through_variance * inverse_deviation)
+            slope = -through_variance * inverse_deviation
+            intercept = -through_mean - slope * mean
+            # In this order every operation can write over its first operand.
             return (
-                (upstream - spread(through_mean) - correction) * spread(scale),
+                (pair * spread(slope) + spread(intercept) + upstream) * spread(scale),
                 factor * ops.sum(projection, 0),
                 factor * ops.sum(total, 0),
             )
 
-        return centered * spread(scale) + spread((factor * beta)[None]), backward
+        return pair * spread(scale) + spread(factor * beta - scale * mean), backward
 
     return scale_and_shift(pair, gamma, beta), mean, variance

@@ -64,7 +64,8 @@ def export_saved_model(
     root.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(root / ".lock"):
         remove_partial_files(root)
-        version = root / str(max(exported_versions(root), default=0) + 1)
+        taken = [int(path.name) for path in root.iterdir() if path.name.isdecimal()]
+        version = root / str(max(taken, default=0) + 1)
         with staged(version) as partial:
             options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
             tf.saved_model.save(module, str(partial), signatures, options)
@@ -73,10 +74,6 @@ def export_saved_model(
             (extra / "class_names.json").write_text(json.dumps(names))
             write_warmup_requests(extra, size)
     return version
-
-
-def exported_versions(export_dir: Path) -> list[int]:
-    return sorted(int(path.name) for path in export_dir.glob("*") if path.name.isdecimal())
 
 
 def _image_size(model: keras.Model) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from tfuda.training.replicas import check_batch_divides
+from tfuda.training.replicas import check_batch_divides, check_xla_fits
 from tfuda.types import Tensor
 
 Logs = dict[str, Tensor]
@@ -37,6 +37,8 @@ class DistributedModel(keras.Model):
             self.test_function = self._on_replicas(self.test_step)
 
     def _on_replicas(self, step: Callable[[Any], Logs]) -> Callable[[Iterator], Logs]:
+        check_xla_fits(self.jit_compile, self.distribute_strategy.num_replicas_in_sync)
+
         def run_step(batch: Any) -> Logs:
             names = self.distribute_strategy.run(step, args=(batch,))
             # Read across replicas, the metrics are totals already. Keras's own reduction of the

@@ -26,6 +26,11 @@ def check_batch_divides(batch_size: int, replicas: int) -> None:
         )
 
 
+def check_xla_fits(xla: bool | None, replicas: int) -> None:
+    if xla and replicas > 1:
+        raise InputError(f"XLA compiles the step of one device, not of {replicas}. Turn it off.")
+
+
 def gather(tensors: Any) -> Any:
     """Joins all replicas' batches, differentiably, for each tensor in a nested structure."""
     if replica_count() == 1:

@@ -1,0 +1,32 @@
+import pytest
+import tensorflow as tf
+
+from tests.helpers import cluster_configs
+from tfuda.errors import InputError
+from tfuda.training.devices import Devices, default_strategy
+
+
+def pretend_gpus(monkeypatch, count):
+    monkeypatch.setattr(tf.config, "get_visible_devices", lambda kind: list(range(count)))
+
+
+@pytest.mark.parametrize(("gpus", "expected"), [(0, "default"), (1, "default"), (2, "mirrored")])
+def test_several_gpus_are_used_unasked(monkeypatch, gpus, expected):
+    pretend_gpus(monkeypatch, gpus)
+    assert default_strategy() == expected
+
+
+def test_memory_growth_is_turned_on_for_every_gpu(monkeypatch):
+    pretend_gpus(monkeypatch, 2)
+    growth = {}
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", growth.__setitem__)
+    Devices("default")
+    assert growth == {0: True, 1: True}
+
+
+def test_tf_config_chooses_the_cluster(monkeypatch):
+    monkeypatch.setenv("TF_CONFIG", cluster_configs()[0])
+    assert default_strategy() == "multi_worker"
+    monkeypatch.setenv("TF_CONFIG", "{'cluster': 1}")
+    with pytest.raises(InputError, match="TF_CONFIG is not a JSON object"):
+        default_strategy()
