@@ -157,6 +157,7 @@ def test_the_longest_tail_wins_and_a_tie_is_an_error(photos, find):
     ("name", "content", "message"),
     [
         ("l.txt", b"", "no images in"),
+        ("l.csv", b"path,label\n", "no images in"),
         ("l.txt", b"/gone/x.jpg 1", r"None of the images.*--data_dir"),
         ("l.xlsx", b"PK\x03\x04\x00\x00", "not a text file"),
         ("l.csv", b"a,b,c\nx.jpg,1,2", "none is headed `path`"),

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_equal
 
 import tfuda
 from tests import helpers
-from tests.helpers import ROOT, TINY_FLAGS, TINY_RUN, finish, finish_all, start_python
+from tests.helpers import TINY_FLAGS, TINY_RUN, finish, finish_all, start_python
 from tfuda.training.curves import CurveWriter
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -111,9 +111,9 @@ def test_mirrored_half_precision_resumes_exactly(workspace, monkeypatch, tfuda_c
 
 @pytest.mark.slow
 def test_one_of_two_workers_is_killed_and_both_restart(workspace):
-    def start_worker(index, config):
-        flags = [*FLAGS, f"--output_dir=run{index}"]
-        return start_python(ROOT / "tools/train.py", *flags, TF_CONFIG=config)
+    def start_worker(index, config, fatal_step=-1):
+        flag = f"--output_dir=run{index}"
+        return start_dying("SIGKILL", AFTER_A_STEP, fatal_step, flag, TF_CONFIG=config)
 
     def run_cluster():
         return finish_all([start_worker(*each) for each in enumerate(helpers.cluster_configs())])
@@ -132,7 +132,7 @@ def test_one_of_two_workers_is_killed_and_both_restart(workspace):
 
     configs = helpers.cluster_configs()
     chief = start_worker(0, configs[0])
-    worker = start_dying("SIGKILL", AFTER_A_STEP, 7, "--output_dir=run1", TF_CONFIG=configs[1])
+    worker = start_worker(1, configs[1], fatal_step=7)
     try:
         finish(worker, -signal.SIGKILL)
     finally:

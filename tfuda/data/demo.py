@@ -41,7 +41,7 @@ def _handwritten_digits() -> tuple[np.ndarray, np.ndarray]:
 def _printed_digits() -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(0)
     digits = np.arange(_PRINTED_COUNT) % 10
-    return np.stack([_print_digit(digit, random) for digit in digits]), digits
+    return np.stack([_print_digit(digit, random) for digit in digits.tolist()]), digits
 
 
 def _print_digit(digit: int, random: np.random.Generator) -> np.ndarray:

@@ -34,7 +34,7 @@ class FeatureExtractor:
 
     def reader(self, images: Images, name: str) -> Reader:
         """Gives the features at positions of `images`."""
-        pixels = hashlib.sha256(images.row_digests).hexdigest()
+        pixels = hashlib.sha256(images.row_digests.data).hexdigest()
         with self.cache.entry("features", pixels, self.backbone.fingerprint) as entry:
             path = entry / "features.npy"
             if RowFile.if_whole(path) is None:

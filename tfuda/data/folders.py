@@ -31,7 +31,8 @@ def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[tuple[Path,
     real = folder.resolve()
     if any(ancestor.is_relative_to(real) for ancestor in ancestors):
         return
-    files, subfolders = [], []
+    files: list[str] = []
+    subfolders: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if not entry.name.startswith(".") and entry.name.lower() not in _CLUTTER:

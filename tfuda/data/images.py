@@ -75,7 +75,7 @@ def load_images(listing: Listing, size: int, cache: Cache, name: str) -> Images:
         return load_image(content, size)
 
     versions = PIL.__version__, tf.__version__
-    with cache.entry("images", hashlib.sha256(unique).hexdigest(), size, versions) as entry:
+    with cache.entry("images", hashlib.sha256(unique.data).hexdigest(), size, versions) as entry:
         shape = (len(unique), size, size, 3)
         store, row_digests, row_problems = _open_entry(entry, load_row, shape, cache, name)
 

@@ -43,7 +43,9 @@ def read_list_file(path: Path, data_dir: Path | None) -> Listing:
             f"{path} is not a text file. Pass a folder, an .npz, or a list saved as text or CSV."
         )
     check_image_count(max(text.count("\n"), text.count("\r")) - 1, path)
-    rows = list(manifest_rows(text, path) or _plain_rows(text))
+    rows = manifest_rows(text, path)
+    if rows is None:
+        rows = list(_plain_rows(text))
     written = [name.replace("\\", "/") for name, _ in rows]
     labels = [_clean_label(label) for _, label in rows]
     roots = [root for root in (data_dir, path.parent) if root is not None]

@@ -32,7 +32,7 @@ class Domains:
         source = self.source.digests.tobytes() + self.source_labels.tobytes() + names
         return {
             "source's images or labels": hashlib.sha256(source).hexdigest(),
-            "target's images": hashlib.sha256(self.target.digests).hexdigest(),
+            "target's images": hashlib.sha256(self.target.digests.data).hexdigest(),
         }
 
 

@@ -57,7 +57,8 @@ def run(settings: Settings) -> dict[str, Any]:
         with _on_all_or_none(devices):
             if devices.is_chief:
                 folder.check_settings(settings)
-                _check_writable(Path(settings.export_dir))
+                _check_writable("output_dir", folder.path)
+                _check_writable("export_dir", Path(settings.export_dir))
             with _timed(timings, "images"):
                 domains, key = load_domains(settings, *listings)
             fingerprints = domains.fingerprints()
@@ -158,12 +159,12 @@ def _hand_over(folder: RunFolder, settings: Settings) -> dict[str, Any]:
     return metrics | {"output_dir": str(folder.path), "saved_model": str(saved_model)}
 
 
-def _check_writable(folder: Path) -> None:
+def _check_writable(flag: str, folder: Path) -> None:
     existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        raise InputError(f"--export_dir: cannot write in {existing}: {error.strerror}.") from error
+        raise InputError(f"--{flag}: cannot write in {existing}: {error.strerror}.") from error
 
 
 @contextlib.contextmanager

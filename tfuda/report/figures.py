@@ -1,6 +1,7 @@
 """The report's figures, each drawn from the arrays of `diagnostics.npz`."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -11,7 +12,7 @@ from tfuda.types import DOMAINS
 
 Arrays = Mapping[str, np.ndarray]
 
-STYLE = {
+STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 11,
@@ -95,7 +96,7 @@ def alphas(arrays: Arrays) -> Figure | None:
     figure = Figure((_WIDTH, 2.6))
     axes = figure.subplots()
     if len(names) == 1:
-        axes.hist(values[0], np.linspace(0, values[0].max() * 1.05, 61), color=_COLOURS["source"])
+        axes.hist(values[0], 60, range=(0, values[0].max() * 1.05), color=_COLOURS["source"])
         axes.set(xlabel=f"alpha in {names[0]}", ylabel="channels")
         return figure
     axes.axhline(1, color="#cccccc", linewidth=1)
