@@ -30,8 +30,7 @@ def serve(contenders: Mapping[str, Contender]) -> None:
     """The contender's side: runs the job once for each line of input, after a warm-up."""
     name, *arguments = sys.argv[1:]
     job = contenders[name](*arguments)
-    for _ in range(2):
-        job()
+    job()
     print(_PREFIX, 0, flush=True)
     for _ in sys.stdin:
         start = time.perf_counter()

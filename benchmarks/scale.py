@@ -31,7 +31,7 @@ def write_images(root: Path, count: int) -> None:
         Image.fromarray(pixels.astype("uint8")).save(path)
 
 
-def measure(root: Path, run_name: str) -> str:
+def measure(root: Path) -> str:
     flags = [
         "--source=source",
         "--target=target",
@@ -39,7 +39,7 @@ def measure(root: Path, run_name: str) -> str:
         "--image_size=16",
         "--steps=50",
     ]
-    flags += ["--cache_dir=cache", f"--output_dir={run_name}"]
+    flags += ["--cache_dir=cache", "--output_dir=run"]
     start = time.perf_counter()
     command = [sys.executable, str(ROOT / "tools/train.py"), *flags]
     process = subprocess.Popen(command, cwd=root, env=environment(), stdout=subprocess.DEVNULL)
@@ -53,4 +53,4 @@ if __name__ == "__main__":
     for count in map(int, sys.argv[1:]):
         with tempfile.TemporaryDirectory() as folder:
             write_images(Path(folder), count)
-            print(f"{count:,} images: {measure(Path(folder), 'run')}", flush=True)
+            print(f"{count:,} images: {measure(Path(folder))}", flush=True)

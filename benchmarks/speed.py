@@ -33,9 +33,7 @@ def comparisons(peers: str, office31: str, scratch: Path) -> dict[str, dict[str,
             "TransNorm": [*ours, "train_step", "transnorm"],
             "BatchNormalization": [*ours, "train_step", "bn"],
             "TransNorm, two replicas": [*ours, "train_step", "transnorm", 16, "mirrored"],
-        },
-        "batch": {
-            f"{count} images": [*ours, "train_step", "transnorm", count] for count in (8, 16, 32)
+            **{f"TransNorm, {n} images": [*ours, "train_step", "transnorm", n] for n in (8, 32)},
         },
         "inference": {
             "SavedModel": [*ours, "inference", "exported"],
@@ -62,7 +60,7 @@ def main() -> None:
     parser.add_argument("comparison", choices=list(comparisons("", "", Path())))
     parser.add_argument("--peers", default=".venv-peers/bin/python")
     parser.add_argument("--office31", default="data/office31")
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         commands = comparisons(options.peers, options.office31, Path(scratch))[options.comparison]
