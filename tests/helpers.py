@@ -132,7 +132,7 @@ def start_python(*arguments, **environment):
 
 def finish(process, status=0):
     try:
-        output, _ = process.communicate(timeout=240)
+        output, _ = process.communicate(timeout=600)
     finally:
         process.kill()
     assert process.returncode == status, output

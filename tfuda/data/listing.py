@@ -19,7 +19,8 @@ Content = bytes | np.ndarray
 
 @dataclasses.dataclass(frozen=True)
 class Listing:
-    """
+    """Where each image is, and its class if it has one.
+
     Attributes:
         origin: The folder, file or data set, for messages.
         paths: Each image's file, or its name where it is a row of an array.

@@ -21,7 +21,8 @@ class Condition(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Declaration:
-    """
+    """All that is known of a setting, beside its name and type.
+
     Attributes:
         default: A value, or a function of the settings declared before this one.
         at_least, above, below: Bounds on a number.

@@ -101,7 +101,7 @@ def alphas(arrays: Arrays) -> Figure | None:
         return figure
     axes.axhline(1, color="#cccccc", linewidth=1)
     axes.boxplot(values, whis=(0, 100), medianprops={"color": _COLOURS["target"]})
-    every = range(0, len(names), len(names) // 8 + 1)
+    every = range(0, len(names), len(names) // 6 + 1)
     axes.set_xticks([index + 1 for index in every], [names[index][-20:] for index in every])
     axes.set(xlabel="TransNorm layers, from input to output", ylabel="alpha")
     return figure

@@ -61,7 +61,7 @@ def warnings_about(metrics: Metrics) -> list[str]:
             f"The predictions have collapsed to few classes: in effect "
             f"{metrics['effective_classes']:.1f} of {total}, against the baseline's "
             f"{metrics['baseline']['effective_classes']:.1f}. Unless the target really is that "
-            "narrow, try a lower --transfer_weight or --entropy_weight, or another --method."
+            "narrow, try more --steps, a lower --transfer_weight, or another --method."
         )
     if absent := metrics["seemingly_absent_classes"]:
         warnings.append(
