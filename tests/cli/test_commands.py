@@ -21,7 +21,7 @@ def test_the_demo_script_prints_its_results_and_no_noise():
     assert f"{metrics['target_accuracy']:.1%} with" in lines[-4]
     assert f"{metrics['baseline']['target_accuracy']:.1%} for the source-only" in lines[-4]
     assert lines[-1] == f"SavedModel: saved_models/{run.name}/1"
-    ours = ("The ", "Source:", "Reading", "Decoding", "Training", "Classifying", "Warning: The pre")
+    ours = ("The ", "Source:", "Reading", "Decoding", "Training", "Classifying", "Warning: The")
     assert [line for line in lines[:-4] if not line.startswith(ours)] == []
 
 

@@ -76,7 +76,10 @@ class Augmentation:
             keras_cv = import_extra("cv", needed_for=f"--augment={self.name}")
             class_name, arguments = _KERAS_CV_LAYERS[self.name]
             layer = getattr(keras_cv.layers, class_name)(**arguments)
-            return lambda images, seed: tf.ensure_shape(layer(images), images.shape)
+            # Several of them branch on tensors in Python, which works only eagerly.
+            return lambda images, seed: tf.ensure_shape(
+                tf.py_function(layer, [images], tf.float32), images.shape
+            )
         return lambda images, seed: images
 
 
