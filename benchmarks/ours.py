@@ -71,11 +71,11 @@ def train_step(norm: str, images: str = "16", strategy: str = "default") -> Job:
     return lambda: float(model.train_function(iterator)["loss"])
 
 
-def inference(form: str) -> Job:
-    """From 16 uint8 images to probabilities, with the preprocessing, in both forms."""
+def inference(form: str, images: str = "16") -> Job:
+    """From uint8 images to probabilities, with the preprocessing, in both forms."""
     model = tfuda.CDAN(resnet("transnorm"), workloads.CLASSES)
     pixels = tf.constant(
-        np.random.default_rng(0).integers(256, size=(16, 224, 224, 3), dtype="uint8")
+        np.random.default_rng(0).integers(256, size=(int(images), 224, 224, 3), dtype="uint8")
     )
 
     def preprocess(pixels: tf.Tensor) -> tf.Tensor:
@@ -90,7 +90,7 @@ def inference(form: str) -> Job:
     return lambda: served.signatures["serving_pixels"](pixels)
 
 
-def head_steps() -> Job:
+def head_steps(weight_decay: str = "0.001") -> Job:
     source, labels, target = workloads.features()
     model = tfuda.CDAN(
         keras.Sequential([keras.Input(source.shape[1:]), keras.layers.Identity()]),
@@ -98,6 +98,7 @@ def head_steps() -> Job:
         norm="transnorm",
         bottleneck_units=workloads.BOTTLENECK_UNITS,
         adversary_units=workloads.ADVERSARY_UNITS,
+        weight_decay=float(weight_decay),
     )
     model.compile()
     batches = tfuda.pair((source, labels), target, workloads.HEAD_BATCH)

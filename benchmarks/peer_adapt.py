@@ -1,4 +1,4 @@
-"""The CDAN of the `adapt` package, with the layers and the optimizer of ours."""
+"""The CDAN of the `adapt` package, with our layers and optimizer but no weight decay."""
 
 from collections.abc import Callable
 

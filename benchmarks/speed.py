@@ -12,22 +12,21 @@ import numpy as np
 
 from benchmarks.harness import race
 
+_LAYOUTS = ("channels_last", "contiguous_format")
+
 
 def comparisons(peers: str, office31: str, scratch: Path) -> dict[str, dict[str, list]]:
     ours = [sys.executable, "-m", "benchmarks.ours"]
     torch = [peers, "-m", "benchmarks.peer_torch"]
     return {
         "resnet": {
-            "TransNorm": [*ours, "forward_backward", "transnorm", scratch / "ours.npz"],
+            "TransNorm": [*ours, "forward_backward", "transnorm", scratch / "tfuda"],
             "BatchNormalization": [*ours, "forward_backward", "bn"],
             "no normalization": [*ours, "forward_backward", "none"],
-            "PyTorch, channels last": [
-                *torch,
-                "forward_backward",
-                "channels_last",
-                scratch / "peer.npz",
-            ],
-            "PyTorch, channels first": [*torch, "forward_backward", "contiguous_format"],
+            **{
+                f"PyTorch, {layout}": [*torch, "forward_backward", layout, scratch / layout]
+                for layout in _LAYOUTS
+            },
         },
         "train_step": {
             "TransNorm": [*ours, "train_step", "transnorm"],
@@ -38,9 +37,11 @@ def comparisons(peers: str, office31: str, scratch: Path) -> dict[str, dict[str,
         "inference": {
             "SavedModel": [*ours, "inference", "exported"],
             "unfolded Keras model": [*ours, "inference", "keras"],
+            "SavedModel, one image": [*ours, "inference", "exported", 1],
         },
         "head": {
             "tfuda": [*ours, "head_steps"],
+            "tfuda, without weight decay": [*ours, "head_steps", 0],
             "adapt": [peers, "-m", "benchmarks.peer_adapt", "head_steps"],
         },
         "pipeline": {
@@ -71,10 +72,16 @@ def main() -> None:
             times = f"{seconds:.2f} ({fastest:.2f} to {slowest:.2f})"
             print(f"| {name} | {times} | {seconds / first.seconds:.2f} | {peak:.2f} |")
         if options.comparison == "resnet":
-            ours, peer = (np.load(Path(scratch, f"{name}.npz")) for name in ("ours", "peer"))
-            for name in ours:
-                error = np.linalg.norm(ours[name] - peer[name]) / np.linalg.norm(peer[name])
-                print(f"Relative difference from PyTorch, {name}: {error:.1e}")
+            compare_values(Path(scratch))
+
+
+def compare_values(scratch: Path) -> None:
+    """PyTorch's other layout shows how far float32 rounding alone takes two right programs."""
+    reference = np.load(scratch / f"{_LAYOUTS[0]}.npz")
+    for contender in ("tfuda", _LAYOUTS[1]):
+        for name, values in np.load(scratch / f"{contender}.npz").items():
+            error = np.linalg.norm(values - reference[name]) / np.linalg.norm(reference[name])
+            print(f"{contender} against {_LAYOUTS[0]}, {name}: relative difference {error:.1e}")
 
 
 if __name__ == "__main__":

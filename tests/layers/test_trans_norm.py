@@ -55,8 +55,10 @@ SHAPES = [((8, 5), -1), ((6, 4, 3), 1), ((4, 3, 2, 5), 3), ((4, 5, 3, 2), 1), ((
 
 
 @pytest.mark.parametrize(("shape", "axis"), SHAPES)
-@pytest.mark.parametrize("mode", ["eager", "dynamic", "xla"])
-def test_outputs_gradients_and_statistics_follow_the_equations(shape, axis, mode):
+@pytest.mark.parametrize("mode", ["eager", "dynamic", "xla", "fused"])
+def test_outputs_gradients_and_statistics_follow_the_equations(shape, axis, mode, monkeypatch):
+    if mode == "fused":
+        monkeypatch.setattr("tfuda.layers.trans_norm._FUSED_FROM_ELEMENTS", 0)
     layer = built(shape, axis=axis)
     x, upstream = two_domains(*shape), normal(*shape, seed=1)
     gamma, beta, old_mean, old_variance = values(*layer.weights)

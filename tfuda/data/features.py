@@ -6,23 +6,17 @@ import logging
 from collections.abc import Callable
 
 import numpy as np
-import tensorflow as tf
 
 from tfuda import progress
 from tfuda.backbones import Backbone
+from tfuda.backbones.inference import compiled, inference_batch_size
 from tfuda.data.cache import Cache, format_size
 from tfuda.data.images import Images
 from tfuda.data.resize import center_crop
 from tfuda.data.rows import Reader, RowFile, bytes_needed, writing_rows
-from tfuda.surgery.fuse import fuse_for_inference
+from tfuda.types import Tensor
 
 logger = logging.getLogger(__name__)
-
-
-def inference_batch_size(image_size: int) -> int:
-    """Small on a CPU, where activations that stay in its cache make the most difference."""
-    pixels = 64 * 224**2 if tf.config.get_visible_devices("GPU") else 4 * 224**2
-    return min(max(pixels // image_size**2, 1), 256)
 
 
 class FeatureExtractor:
@@ -44,16 +38,11 @@ class FeatureExtractor:
                 batch_size = inference_batch_size(self.backbone.image_size)
                 with writing_rows(path, shape, "float32") as append:
                     for rows in progress.chunks(f"Features of the {name}", shape[0], batch_size):
-                        append(self._extract(images.read_rows(np.array(rows))).numpy())
+                        squares = images.read_rows(np.array(rows))
+                        append(self._extract(center_crop(squares, self.backbone.image_size)))
             features = RowFile(path)
         return lambda positions: features[images.rows[positions]]
 
     @functools.cached_property
-    def _extract(self) -> Callable[[np.ndarray], tf.Tensor]:
-        model = fuse_for_inference(self.backbone.model)
-
-        def extract(images: tf.Tensor) -> tf.Tensor:
-            pixels = tf.cast(center_crop(images, self.backbone.image_size), tf.float32)
-            return model(pixels, training=False)
-
-        return tf.function(extract, reduce_retracing=True, autograph=False)
+    def _extract(self) -> Callable[[np.ndarray], Tensor]:
+        return compiled(self.backbone.model)

@@ -1,20 +1,17 @@
 """Running a trained method over the domains, and assembling the classifier that is kept."""
 
 import dataclasses
-from collections.abc import Callable
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from tfuda import progress
 from tfuda.backbones import Backbone
-from tfuda.data.features import inference_batch_size
+from tfuda.backbones.inference import compiled, inference_batch_size
 from tfuda.data.resize import resize_and_crop_layers
 from tfuda.errors import InputError
 from tfuda.experiment.domains import Domains
 from tfuda.experiment.trainer import Trained
-from tfuda.surgery.fuse import fuse_for_inference
 from tfuda.surgery.rewrite import rewrite
 from tfuda.types import DomainName
 
@@ -53,12 +50,6 @@ def final_classifier(trained: Trained, backbone: Backbone) -> keras.Model:
     # Keras would pick XLA on a GPU, which has no antialiased resize.
     model.compile("sgd", jit_compile=False)
     return model
-
-
-def compiled(model: keras.Model) -> Callable:
-    """A fast function for inference with a model of stock layers."""
-    fused = fuse_for_inference(model)
-    return tf.function(lambda x: fused(x, training=False), reduce_retracing=True, autograph=False)
 
 
 def _outcome(trained: Trained, domain: DomainName, count: int) -> Outcome:

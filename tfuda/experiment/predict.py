@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from tfuda import progress
+from tfuda.backbones.inference import compiled, inference_batch_size
 from tfuda.data.cache import Cache
-from tfuda.data.features import inference_batch_size
 from tfuda.data.find import find_images, locate
 from tfuda.data.images import load_images
 from tfuda.errors import InputError
 from tfuda.experiment.domains import report_bad_images
 from tfuda.experiment.folder import RunFolder, write_table
-from tfuda.experiment.inference import compiled
 
 _HEADER = ("path", "label", "confidence")
 
@@ -38,7 +37,7 @@ def predict(
         classify = compiled(model)
         classes, confidence = np.empty(len(found), int), np.empty(len(found))
         for chunk in progress.chunks("Classifying", len(found), inference_batch_size(size)):
-            probabilities = np.asarray(classify(found.read(np.array(chunk)).astype("float32")))
+            probabilities = np.asarray(classify(found.read(np.array(chunk))))
             classes[chunk], confidence[chunk] = probabilities.argmax(1), probabilities.max(1)
     paths = [listing.paths[index] for index in found.indices]
     write_predictions(path, paths, class_names, classes, confidence)

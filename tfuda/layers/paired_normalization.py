@@ -1,13 +1,14 @@
 """The training pass of per-domain normalization, with its gradient written by hand.
 
 Automatic differentiation would keep several copies of the activations and pass over them a
-dozen times. This keeps one, and never splits or concatenates the batch.
+dozen times. This keeps one, passes over it six times, and never splits or concatenates the batch.
 """
 
 from collections.abc import Callable
 
 from keras import ops
 
+from tfuda.fusion import fused
 from tfuda.types import Tensor
 
 
@@ -18,6 +19,7 @@ def normalize_pair(
     gain: Callable[[Tensor, Tensor], Tensor],
     epsilon: float,
     synchronized: bool,
+    fuse: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Computes `gain * (gamma * x_hat + beta)`, each domain normalized by its own moments.
 
@@ -27,50 +29,83 @@ def normalize_pair(
         gain: Maps the means and variances to a factor per channel. It is not differentiated.
         epsilon: Added to the variance.
         synchronized: Whether the moments are those of all replicas together.
+        fuse: Whether `pair` is large enough to repay compiling each pass.
 
     Returns:
         The outputs, and the means and variances, `(2, channels)`, which carry no gradient.
     """
-    axes = (1,) if len(pair.shape) == 3 else (1, 3)
 
-    def spread(per_channel: Tensor) -> Tensor:
-        return ops.expand_dims(per_channel, axes)
+    def one_pass(function: Callable, *tensors: Tensor) -> Tensor:
+        return (fused(function) if fuse else function)(*tensors)
 
-    def over_replicas(local_mean: Tensor) -> Tensor:
-        if not synchronized:
-            return local_mean
-        # The only collective in keras.ops. Its variance cancels badly, so only the mean is used.
-        return ops.moments(local_mean[None], axes=[0], synchronized=True)[0]
-
+    count = ops.cast(ops.size(pair) // (2 * pair.shape[2]), pair.dtype)
     constant = ops.stop_gradient(pair)
-    mean = over_replicas(ops.mean(constant, axes))
+    mean = over_replicas(one_pass(sum_rows, constant) / count, synchronized)
     # Two passes: E[x^2] - E[x]^2 would save little, and cancels where the mean is large.
-    variance = over_replicas(ops.mean(ops.square(constant - spread(mean)), axes))
+    variance = over_replicas(one_pass(sum_of_squares, constant, mean) / count, synchronized)
     inverse_deviation = ops.rsqrt(variance + epsilon)
     factor = gain(mean, variance)
-    count = ops.cast(ops.size(pair) // ops.size(mean), pair.dtype)
 
     @ops.custom_gradient
-    def scale_and_shift(pair: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Callable]:
+    def normalize(pair: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Callable]:
         scale = factor * gamma * inverse_deviation
 
         def backward(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
             upstream = args[0] if upstream is None else upstream
-            total = ops.sum(upstream, axes)
+            total = one_pass(sum_rows, upstream)
             # The sum of upstream * x_hat, without forming x_hat.
-            projection = (ops.sum(upstream * pair, axes) - total * mean) * inverse_deviation
+            products = one_pass(_sum_of_products, upstream, pair)
+            projection = (products - total * mean) * inverse_deviation
             through_mean, through_variance = ops.unstack(
-                over_replicas(ops.stack([total, projection]) / count)
+                over_replicas(ops.stack([total, projection]) / count, synchronized)
             )
             slope = -through_variance * inverse_deviation
             intercept = -through_mean - slope * mean
-            # In this order every operation can write over its first operand.
             return (
-                (pair * spread(slope) + spread(intercept) + upstream) * spread(scale),
+                one_pass(_input_gradient, pair, upstream, slope, intercept, scale),
                 factor * ops.sum(projection, 0),
                 factor * ops.sum(total, 0),
             )
 
-        return pair * spread(scale) + spread(factor * beta - scale * mean), backward
+        # Detached, or TensorFlow would keep the kernel's intermediates for a gradient of its own.
+        operands = map(ops.stop_gradient, (pair, scale, factor * beta - scale * mean))
+        return one_pass(scale_and_shift, *operands), backward
 
-    return scale_and_shift(pair, gamma, beta), mean, variance
+    return normalize(pair, gamma, beta), mean, variance
+
+
+def over_replicas(local_mean: Tensor, synchronized: bool) -> Tensor:
+    if not synchronized:
+        return local_mean
+    # The only collective in keras.ops. Its variance cancels badly, so only the mean is used.
+    return ops.moments(local_mean[None], axes=[0], synchronized=True)[0]
+
+
+def sum_rows(pair: Tensor) -> Tensor:
+    return ops.sum(pair, _row_axes(pair))
+
+
+def sum_of_squares(pair: Tensor, mean: Tensor) -> Tensor:
+    return sum_rows(ops.square(pair - _spread(mean, pair)))
+
+
+def scale_and_shift(pair: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return pair * _spread(scale, pair) + _spread(shift, pair)
+
+
+def _sum_of_products(upstream: Tensor, pair: Tensor) -> Tensor:
+    return sum_rows(upstream * pair)
+
+
+def _input_gradient(
+    pair: Tensor, upstream: Tensor, slope: Tensor, intercept: Tensor, scale: Tensor
+) -> Tensor:
+    return (scale_and_shift(pair, slope, intercept) + upstream) * _spread(scale, pair)
+
+
+def _row_axes(pair: Tensor) -> tuple[int, ...]:
+    return (1,) if len(pair.shape) == 3 else (1, 3)
+
+
+def _spread(per_channel: Tensor, pair: Tensor) -> Tensor:
+    return ops.expand_dims(per_channel, _row_axes(pair))

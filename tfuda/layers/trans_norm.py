@@ -9,6 +9,9 @@ from keras import constraints, initializers, ops, regularizers
 from tfuda.layers.paired_normalization import normalize_pair
 from tfuda.types import DOMAINS, DomainName, Shape, Tensor
 
+# Smaller examples stay in the processor's cache, where compiling saves less than it costs.
+_FUSED_FROM_ELEMENTS = 8192
+
 
 @keras.saving.register_keras_serializable(package="tfuda")
 class TransNorm(keras.layers.Layer):
@@ -156,6 +159,7 @@ class TransNorm(keras.layers.Layer):
             gain=lambda mean, variance: self.output_scale * (1 + self._alpha(mean, variance)),
             epsilon=self.epsilon,
             synchronized=self.synchronized,
+            fuse=math.prod(side or 1 for side in inputs.shape[1:]) >= _FUSED_FROM_ELEMENTS,
         )
         for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
             moving.assign(moving * self.momentum + current * (1 - self.momentum))

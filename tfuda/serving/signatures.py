@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import keras
 import tensorflow as tf
 
+from tfuda.backbones.inference import infer
 from tfuda.data.resize import resize
 from tfuda.types import Tensor
 
@@ -21,7 +22,7 @@ def serving_signatures(
 ) -> dict[str, tf.types.experimental.ConcreteFunction]:
     @tf.function(input_signature=[tf.TensorSpec((None, *size, 3), tf.uint8)], autograph=False)
     def classify(images: Tensor) -> Tensor:
-        return model(preprocess(tf.cast(images, tf.float32)), training=False)
+        return infer(model, preprocess(tf.cast(images, tf.float32)))
 
     def respond(request: Tensor, to_images: Callable[[], Tensor]) -> dict[str, Tensor]:
         # Several CPU kernels reject an empty batch.
