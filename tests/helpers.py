@@ -25,6 +25,7 @@ TINY_RUN = {
     "source": "source",
     "target": "target",
     "backbone": "tiny.keras",
+    "method": "cdan",
     "steps": 12,
     "batch_size": 8,
     "bottleneck_units": 8,

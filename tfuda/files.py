@@ -4,11 +4,14 @@ import contextlib
 import errno
 import os
 import shutil
+import tempfile
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
 from bs4 import UnicodeDammit
+
+from tfuda.errors import InputError
 
 _NEARLY_FULL_BYTES = 1 << 20
 
@@ -33,6 +36,14 @@ def staged(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         _remove(partial)
+
+
+def check_writable(flag: str, folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"--{flag}: cannot write in {existing}: {error.strerror}.") from error
 
 
 def remove_partial_files(folder: Path) -> None:

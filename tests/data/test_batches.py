@@ -137,3 +137,10 @@ def test_pair_takes_keras_directory_datasets(originals):
 def test_pair_refuses_mistakes(source, target, message):
     with pytest.raises(ValueError, match=message):
         tfuda.pair(source, target)
+
+
+def test_zooming_keeps_the_middle_and_never_flips():
+    boxes = Augmentation("zoom", 32, 32).draw_boxes(np.random.default_rng(0), 500)
+    starts, ends = boxes[:, :2], boxes[:, 2:]
+    assert 0.64 < (ends - starts).min() < 0.7 and (ends - starts).max() == 1
+    assert np.abs((starts + ends) / 2 - 0.5).max() < 0.1

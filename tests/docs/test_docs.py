@@ -80,7 +80,7 @@ def test_the_python_examples(users_files, monkeypatch, no_report):
 def test_every_command_parses_and_every_link_leads_somewhere(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for name, *flags in commands(page):
-        parse_flags(COMMANDS[name].fields, flags)
+        parse_flags({**COMMANDS[name].borrowed, **COMMANDS[name].fields}, flags)
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
 

@@ -9,6 +9,7 @@ from tfuda.losses.class_confusion import class_confusion_loss
 from tfuda.losses.domain_adversarial import domain_accuracy, domain_adversarial_loss
 from tfuda.losses.entropy import entropy
 from tfuda.losses.feature_norm import hard_feature_norm_loss, stepwise_feature_norm_loss
+from tfuda.losses.margin_disparity import disagreement_loss
 
 
 def value_and_gradient(function, point):
@@ -101,3 +102,12 @@ def test_saturated_logits_and_zero_features_stay_finite(function, point):
     value, gradient = value_and_gradient(function, point)
     assert np.isfinite(value)
     assert np.isfinite(gradient).all()
+
+
+def test_mdds_target_term_stays_exact_where_the_adversary_is_certain():
+    logits = tf.constant([[200.0, 0.0, 0.0]])
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        loss = disagreement_loss(logits, logits)
+    assert float(loss) == pytest.approx(200 - np.log(2))
+    np.testing.assert_allclose(tape.gradient(loss, logits), [[1, -0.5, -0.5]], atol=1e-4)

@@ -11,10 +11,23 @@ from tests.helpers import entropy, normal, numerical_gradient, softmax
 STEP, TOTAL_STEPS = 30, 100
 STRENGTH = 2 / (1 + np.exp(-10 * STEP / TOTAL_STEPS)) - 1
 SOURCE, TARGET, LABELS = normal(6, 4), 2 * normal(6, 4, seed=1) + 1, np.arange(6) % 3
+PLAIN = {
+    "dropout": 0.0,
+    "weight_decay": 0.0,
+    "backbone_rate": 1.0,
+    "bottleneck_units": 12,
+    "total_steps": TOTAL_STEPS,
+}
 
 
 def arrays(layer):
     return [np.asarray(weight, "float64") for weight in layer.weights]
+
+
+def dense_layers(x, weights):
+    """With a ReLU between each two."""
+    kernel, bias, *rest = weights
+    return dense_layers(np.maximum(x @ kernel + bias, 0), rest) if rest else x @ kernel + bias
 
 
 class Reference:
@@ -37,7 +50,8 @@ class Reference:
             isinstance(self.model, tfuda.SourceOnly) and not self.model.options.entropy_weight
         )
         hidden = np.stack([SOURCE] if is_plain else [SOURCE, TARGET]) @ kernel @ weights + bias
-        axes = 1 if self.model.options.norm == "transnorm" else (0, 1)
+        is_afn = isinstance(self.model, tfuda.HAFN | tfuda.SAFN)
+        axes = 1 if self.model.options.norm == "transnorm" or is_afn else (0, 1)
         mean, deviation = (
             hidden.mean(axes, keepdims=True),
             np.sqrt(hidden.var(axes, keepdims=True) + 1e-5),
@@ -46,10 +60,10 @@ class Reference:
             self.gain = 1.0
             if self.model.options.norm == "transnorm":
                 closeness = 1 / (1 + np.abs(mean[0] / deviation[0] - mean[1] / deviation[1]))
-                scale = 0.5 if isinstance(self.model, tfuda.HAFN | tfuda.SAFN) else 1
+                scale = 0.5 if is_afn else 1
                 self.gain = scale * (1 + closeness / closeness.mean())
         features = np.maximum(self.gain * (gamma * (hidden - mean) / deviation + beta), 0)
-        return features, features @ self.output[0] + self.output[1]
+        return features, dense_layers(features, self.output)
 
     def cross_entropy(self, kernel):
         return -np.log(softmax(self.forward(kernel)[1][0])[np.arange(6), LABELS]).mean()
@@ -58,8 +72,7 @@ class Reference:
         return entropy(self.forward(kernel)[1][-1]).mean()
 
     def domain_logits(self, inputs, adversary=None):
-        w1, b1, w2, b2, w3, b3 = adversary or self.adversary
-        return (np.maximum(np.maximum(inputs @ w1 + b1, 0) @ w2 + b2, 0) @ w3 + b3)[..., 0]
+        return dense_layers(inputs, adversary or self.adversary)[..., 0]
 
     def domain_losses(self, inputs, adversary=None):
         return np.log1p(np.exp(self.domain_logits(inputs, adversary) * [[-1], [1]]))
@@ -107,8 +120,7 @@ def mcc(reference, kernel):
 
 def make(method, **arguments):
     backbone = keras.Sequential([keras.Input((4,)), keras.layers.Dense(5, use_bias=False)])
-    plain = {"dropout": 0.0, "weight_decay": 0.0, "backbone_rate": 1.0, "bottleneck_units": 12}
-    model = method(backbone, 3, total_steps=TOTAL_STEPS, **plain | arguments)
+    model = method(backbone, 3, **PLAIN | arguments)
     # The published initial weights are so small that every prediction would be uniform.
     for seed, layer in enumerate([model.bottleneck.layers[0], model.output_layer]):
         layer.kernel.assign(0.5 * normal(*layer.kernel.shape, seed=seed))
@@ -181,6 +193,7 @@ def test_the_adversary_itself_descends_at_full_strength_and_the_logs_are_what_th
     ("method", "rates", "decay", "backbone_rate", "backbone_momentum", "nesterov"),
     [
         (tfuda.DANN, 0.01 * (1 + 0.001 * np.arange(3000, 3003)) ** -0.75, 1e-3, 0.1, 0.9, True),
+        (tfuda.MDD, 0.004 * (1 + 2e-4 * np.arange(3000, 3003)) ** -0.75, 5e-4, 0.1, 0.9, True),
         (tfuda.SAFN, [0.001] * 3, 5e-4, 1.0, 0.0, False),
     ],
 )
@@ -191,7 +204,7 @@ def test_the_published_optimizers(method, rates, decay, backbone_rate, backbone_
     assert method.defaults.weight_decay == decay
     model.step.assign(3000)
     model.compile()
-    watched = [backbone.weights[0], model.output_layer.kernel]
+    watched = [backbone.weights[0], model.output_layer.weights[0]]
     starts = [weight.numpy() for weight in watched]
     for _ in rates:
         model.train_on_batch((SOURCE, TARGET), LABELS, sample_weight=np.zeros(6))
@@ -223,3 +236,56 @@ def test_the_backbones_regularizers_count():
     reference = Reference(model)
     expected = reference.cross_entropy(reference.kernel) + 0.3 * np.sum(reference.kernel**2)
     assert model.train_on_batch(SOURCE, LABELS)[0] == pytest.approx(expected, rel=1e-5)
+
+
+def test_mdd_with_its_two_classifiers():
+    model = tfuda.MDD(
+        keras.Sequential([keras.Input((4,)), keras.layers.Dense(5, use_bias=False)]),
+        3,
+        **PLAIN | SMALL,
+    )
+    for seed, weight in enumerate(w for w in model.trainable_weights if w.name == "kernel"):
+        weight.assign(0.5 * normal(*weight.shape, seed=seed))
+    model.step.assign(STEP)
+    model.compile(keras.optimizers.SGD(1.0), run_eagerly=True)
+    reference = Reference(model)
+    predicted = np.eye(3)[reference.fixed[1].argmax(-1)]
+
+    def disparity(kernel, adversary=reference.adversary):
+        logits = dense_layers(reference.forward(kernel)[0], adversary)
+        on_source, on_target = np.sum(softmax(logits) * predicted, -1)
+        return -4 * np.log(on_source).mean() - np.log(1 - on_target).mean()
+
+    loss = model.train_on_batch((SOURCE, TARGET), LABELS, return_dict=True)["loss"]
+    kernel, (first, *rest) = reference.kernel, reference.adversary
+    assert loss == pytest.approx(reference.cross_entropy(kernel) + disparity(kernel), rel=1e-5)
+    expected = numerical_gradient(
+        lambda k: reference.cross_entropy(k) - 0.1 * STRENGTH * disparity(k), kernel
+    )
+    assert_allclose(kernel - arrays(model.backbone)[0], expected, atol=2e-5)
+    expected = numerical_gradient(lambda w: disparity(kernel, [w, *rest]), first)
+    assert_allclose(first - arrays(model.adversary)[0], expected, atol=2e-5)
+
+
+@pytest.mark.parametrize("norm", ["bn", "transnorm"])
+def test_hafns_warm_up_is_blind_to_the_target_and_then_ends(norm):
+    def weights_after_a_step(target, warmup_steps):
+        keras.utils.set_random_seed(0)
+        model = make(tfuda.HAFN, norm=norm, warmup_steps=warmup_steps, entropy_weight=0.1)
+        reference = Reference(model)
+        loss = model.train_on_batch((SOURCE, target), LABELS, return_dict=True)["loss"]
+        if warmup_steps > STEP and norm == "bn":
+            mean_norm = np.linalg.norm(reference.fixed[0][0], axis=-1).mean()
+            expected = reference.cross_entropy(reference.kernel) + 0.05 * (mean_norm - 25) ** 2
+            assert loss == pytest.approx(expected, rel=1e-5)
+        return np.concatenate([weight.ravel() for weight in arrays(model)])
+
+    for warmup_steps, is_blind in ((STEP + 1, True), (STEP, False)):
+        pair = [weights_after_a_step(target, warmup_steps) for target in (TARGET, -TARGET)]
+        assert np.array_equal(*pair) == is_blind
+
+
+def test_the_two_block_head():
+    model = make(tfuda.SAFN, head_blocks=2)
+    block = ["Dense", "BatchNormalization", "Activation", "L2PreservedDropout"]
+    assert [type(layer).__name__ for layer in model.bottleneck.layers] == 2 * block

@@ -3,6 +3,8 @@
 import difflib
 from typing import Literal
 
+import keras
+
 from tfuda.backbones import dtn
 from tfuda.backbones.applications import APPLICATIONS, application_backbone
 from tfuda.backbones.backbone import Backbone
@@ -38,8 +40,10 @@ def load_backbone(
     image_size: int | None = None,
     feature_layer: str | None = None,
     pixel_range: str | None = None,
+    seed: int = 0,
 ) -> Backbone:
     """Builds a backbone. The arguments are the settings of the same names."""
+    keras.utils.set_random_seed(seed)
     match kind_of(name):
         case "application":
             return application_backbone(name, weights or "none", image_size)

@@ -4,6 +4,7 @@ import dataclasses
 import errno
 import signal
 from collections.abc import Callable, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -11,10 +12,12 @@ import tensorflow as tf
 from tfuda.cli.console import console, printable, showing_progress
 from tfuda.cli.flags import Fields, describe_flags, parse_flags
 from tfuda.errors import InputError, first_line
+from tfuda.experiment.benchmark.benchmark import DEFAULT_FOLDER, run_benchmark
+from tfuda.experiment.benchmark.grid import Grid
 from tfuda.experiment.declarations import checked, declare, suggestion
 from tfuda.experiment.folder import RunFolder
 from tfuda.experiment.predict import predict
-from tfuda.experiment.resolve import resolve
+from tfuda.experiment.resolve import default_export_dir, resolve
 from tfuda.experiment.run import run
 from tfuda.experiment.settings import FIELDS
 from tfuda.report.summary import result_lines, warnings_about
@@ -62,9 +65,17 @@ def _predict(given: dict[str, Any], from_flagfile: set[str]) -> None:
 def _export(given: dict[str, Any], from_flagfile: set[str]) -> None:
     folder = RunFolder(given["run"])
     class_names = folder.read_metrics()["class_names"]
-    export_dir = given.get("export_dir", f"saved_models/{folder.path.resolve().name}")
+    export_dir = given.get("export_dir", default_export_dir(folder.path))
     version = export_saved_model(folder.read_model(), export_dir, class_names)
     print(printable(f"SavedModel: {version}"))
+
+
+def _benchmark(given: dict[str, Any], from_flagfile: set[str]) -> None:
+    grid = Grid(**{name: given.pop(name, None) for name in _fields(Grid)})
+    tables, folder, failures = run_benchmark(grid, given, from_flagfile)
+    print(printable(f"{tables}\nTables and plot: {folder}"))
+    if failures:
+        raise InputError("\n  ".join(["Some runs did not finish:", *failures]))
 
 
 class Command(NamedTuple):
@@ -72,6 +83,8 @@ class Command(NamedTuple):
     fields: Fields
     action: Callable[[dict[str, Any], set[str]], None]
     required: tuple[str, ...] = ()
+    # Flags that it also takes, and that another command's help describes.
+    borrowed: Fields = MappingProxyType({})
 
 
 def _fields(flags: type) -> Fields:
@@ -85,6 +98,13 @@ COMMANDS = {
     ),
     "export": Command(
         "Write a finished run's SavedModel.", _fields(_ExportFlags), _export, ("run",)
+    ),
+    "benchmark": Command(
+        "Run tasks x methods x norms x seeds, and tabulate them. It takes train's flags too; "
+        f"--output_dir is {DEFAULT_FOLDER} by default.",
+        _fields(Grid),
+        _benchmark,
+        borrowed=FIELDS,
     ),
 }
 
@@ -114,7 +134,12 @@ def _dispatch(arguments: Sequence[str]) -> None:
         print(f"tfuda {__version__}")
     elif name in ("--help", "-h", "help"):
         print("Usage: tfuda COMMAND [--flag=value ...] [--flagfile=FILE] [--help]\n")
-        print("\n".join(f"  {name:9}{command.summary}" for name, command in COMMANDS.items()))
+        print(
+            "\n".join(
+                f"  {name:11}{command.summary.partition('. ')[0].rstrip('.')}."
+                for name, command in COMMANDS.items()
+            )
+        )
     elif name not in COMMANDS:
         hint = suggestion(name, list(COMMANDS)) or f" Use one of: {', '.join(COMMANDS)}."
         raise InputError(f"There is no command {name}.{hint}")
@@ -124,11 +149,12 @@ def _dispatch(arguments: Sequence[str]) -> None:
         print(describe_flags(command.fields))
     else:
         command = COMMANDS[name]
-        given, from_flagfile = parse_flags(command.fields, rest)
+        fields = {**command.borrowed, **command.fields}
+        given, from_flagfile = parse_flags(fields, rest)
         for flag in command.required:
             if flag not in given:
                 raise InputError(f"tfuda {name} needs --{flag}. See tfuda {name} --help.")
-        command.action({k: checked(command.fields[k], v) for k, v in given.items()}, from_flagfile)
+        command.action({k: checked(fields[k], v) for k, v in given.items()}, from_flagfile)
 
 
 def _explain(error: Exception) -> str | None:

@@ -19,6 +19,7 @@ _DEFINERS = {
     int: flags.DEFINE_integer,
     float: flags.DEFINE_float,
     bool: flags.DEFINE_boolean,
+    list: flags.DEFINE_multi_string,
 }
 
 
@@ -34,7 +35,7 @@ def describe_flags(fields: Fields) -> str:
     lines = []
     for name, field in fields.items():
         declaration, kind = declaration_of(field), type_of(field)
-        value = "|".join(declaration.choices) or kind.__name__.upper()
+        value = "|".join(declaration.choices) or ("STR" if kind is list else kind.__name__.upper())
         lines.append(f"  --[no]{name}" if kind is bool else f"  --{name}={value}")
         text = declaration.help
         if declaration.default is not None and not callable(declaration.default):

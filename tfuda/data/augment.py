@@ -12,6 +12,7 @@ from tfuda.extras import import_extra
 from tfuda.types import Tensor
 
 _VALUE_RANGE = (0, 255)
+_LEAST_ZOOM_SIDE = 0.65
 _KERAS_CV_LAYERS: dict[str, tuple[str, dict]] = {
     "cv_randaugment": ("RandAugment", {"value_range": _VALUE_RANGE}),
     "cv_augmix": ("AugMix", {"value_range": _VALUE_RANGE}),
@@ -28,7 +29,7 @@ _KERAS_CV_LAYERS: dict[str, tuple[str, dict]] = {
         },
     ),
 }
-AUGMENTATIONS = ("none", "crop", "resized_crop", "randaugment", *_KERAS_CV_LAYERS)
+AUGMENTATIONS = ("none", "crop", "resized_crop", "zoom", "randaugment", *_KERAS_CV_LAYERS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,11 +48,18 @@ class Augmentation:
         """Each image's (top, left, bottom, right), from 0 to 1; a flipped one has left > right."""
         if self.name == "resized_crop":
             height, width = _resized_crop_sides(random, count, self.stored_size)
+        elif self.name == "zoom":
+            shares = random.uniform(_LEAST_ZOOM_SIDE, 1, (2, count))
+            height, width = np.ceil(shares * self.stored_size).astype(int)
         else:
             height = width = np.full(count, self.size)
-        top, left = (random.integers(self.stored_size - side + 1) for side in (height, width))
+        margins = self.stored_size - height, self.stored_size - width
+        top, left = (random.integers(margin + 1) for margin in margins)
+        if self.name == "zoom":
+            # Near the middle, where digits and the like stand.
+            top, left = top / 2 + margins[0] / 4, left / 2 + margins[1] / 4
         boxes = np.stack([top, left, top + height - 1, left + width - 1], axis=1)
-        flipped = random.random(count) < 0.5
+        flipped = (random.random(count) < 0.5) & (self.name != "zoom")
         boxes[flipped] = boxes[flipped][:, [0, 3, 2, 1]]
         return (boxes / max(self.stored_size - 1, 1)).astype("float32")
 

@@ -21,7 +21,7 @@ def match_classes(
     source: Listing, class_names: list[str], target: Listing
 ) -> tuple[np.ndarray, list[str]]:
     """Returns each target image's index into `class_names`, and the classes that have none."""
-    matches = _by_name(class_names, target.class_names)
+    matches = match_names(class_names, target.class_names)
     if _names_are_only_numbers(source) != _names_are_only_numbers(target) or not matches:
         matches = _by_id(class_names, source, target) or matches
     else:
@@ -46,7 +46,9 @@ def _names_are_only_numbers(listing: Listing) -> bool:
     return all(name == str(number) for name, number in listing.ids.items())
 
 
-def _by_name(source_names: list[str], target_names: list[str]) -> dict[str, str]:
+def match_names(source_names: list[str], target_names: list[str]) -> dict[str, str]:
+    """The source's name for each of `target_names` that has one, however it is spelled."""
+
     def key(name: str) -> str:
         # Spreadsheets strip the zeros from 007.
         return str(int(name)) if name.isdecimal() else loosely(name)

@@ -59,6 +59,7 @@ class Images:
         return self.row_digests[self.rows]
 
     def where(self, keep: np.ndarray) -> "Images":
+        """The images that a mask or a list of positions picks."""
         return dataclasses.replace(self, indices=self.indices[keep], rows=self.rows[keep])
 
 

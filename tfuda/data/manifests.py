@@ -5,7 +5,7 @@ import io
 import itertools
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tfuda.data.decode import IMAGE_SUFFIXES
@@ -56,6 +56,22 @@ def manifest_rows(text: str, origin: Path) -> list[tuple[str, str]] | None:
         return _rows_without_known_header(text, origin) if is_table else None
     except csv.Error as error:
         raise InputError(f"{origin} is not a readable table: {error}.") from error
+
+
+def named_columns(
+    text: str, origin: Path, required: str, optional: Sequence[str]
+) -> list[list[str]]:
+    """Each row's cells under these headings, wherever they stand. An absent column is empty."""
+    try:
+        for delimiter in _DELIMITERS:
+            rows = _rows(text, delimiter)
+            for header in itertools.islice(rows, _ROWS_ABOVE_HEADER):
+                columns = [_column(header, (loosely(name),)) for name in (required, *optional)]
+                if columns[0] is not None:
+                    return [[_cell(row, column) for column in columns] for row in rows]
+    except csv.Error as error:
+        raise InputError(f"{origin} is not a readable table: {error}.") from error
+    raise InputError(f"{origin} has no column headed {required}. Keep the header, and save as CSV.")
 
 
 def _rows(text: str, delimiter: str) -> Iterator[list[str]]:

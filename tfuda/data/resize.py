@@ -5,6 +5,9 @@ import tensorflow as tf
 
 from tfuda.types import Tensor
 
+# The centre and the four corners, each plain and mirrored.
+VIEWS = 10
+
 
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
     """Squashes a batch to `size`, bilinearly and antialiased; returns uint8."""
@@ -14,6 +17,15 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
 def center_crop(images: Tensor, size: int) -> Tensor:
     start = (images.shape[1] - size) // 2
     return images[:, start : start + size, start : start + size]
+
+
+def crop_view(images: Tensor, size: int, view: int) -> Tensor:
+    """View 0 is the centre crop, and each odd view is the mirror image of the one before."""
+    margin = images.shape[1] - size
+    places = [(margin // 2, margin // 2), (0, 0), (0, margin), (margin, 0), (margin, margin)]
+    top, left = places[view // 2]
+    crops = images[:, top : top + size, left : left + size]
+    return crops[:, :, ::-1] if view % 2 else crops
 
 
 def resize_and_crop_layers(pixels: Tensor, resize_to: int, size: int) -> Tensor:

@@ -1,5 +1,7 @@
 """The two terms of Ben-David et al.'s bound on the target error (Machine Learning, 2010)."""
 
+from typing import Any
+
 import numpy as np
 
 _FOLDS = 2
@@ -35,12 +37,28 @@ def joint_error(
     return float(wrong[: len(source)].mean() + wrong[len(source) :].mean())
 
 
-def _held_out_errors(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    from sklearn.linear_model import LogisticRegression
+def target_odds(source: np.ndarray, target: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """`P(target | f) / P(source | f)` for each query, by a linear domain classifier."""
+    count = len(source) + len(target)
+    features = _standardized(np.concatenate([source, target, queries]))
+    classifier = _fitted(features[:count], np.arange(count) >= len(source))
+    return np.exp(np.clip(classifier.decision_function(features[count:]), -30, 30), dtype="float64")
 
+
+def _standardized(features: np.ndarray) -> np.ndarray:
     # One scale for all features, so that the regularization means the same for every model.
     centered = features - features.mean(axis=0)
-    features = centered / (centered.std() + 1e-12)
+    return centered / (centered.std() + 1e-12)
+
+
+def _fitted(features: np.ndarray, labels: np.ndarray) -> Any:
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression(C=0.1, max_iter=500, tol=1e-3).fit(features, labels)
+
+
+def _held_out_errors(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    features = _standardized(features)
     folds = np.empty(len(labels), int)
     folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % _FOLDS
     predicted = np.empty_like(labels)
@@ -49,8 +67,5 @@ def _held_out_errors(features: np.ndarray, labels: np.ndarray) -> np.ndarray:
         if len(set(labels[seen])) == 1:
             predicted[held_out] = labels[seen][0]
             continue
-        classifier = LogisticRegression(C=0.1, max_iter=500, tol=1e-3)
-        predicted[held_out] = classifier.fit(features[seen], labels[seen]).predict(
-            features[held_out]
-        )
+        predicted[held_out] = _fitted(features[seen], labels[seen]).predict(features[held_out])
     return predicted != labels

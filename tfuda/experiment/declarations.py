@@ -9,6 +9,8 @@ import typing
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from absl import flags
+
 from tfuda.errors import InputError
 
 
@@ -25,7 +27,7 @@ class Declaration:
 
     Attributes:
         default: A value, or a function of the settings declared before this one.
-        at_least, above, below: Bounds on a number.
+        at_least, above, at_most, below: Bounds on a number.
         shapes_result: Whether another value makes it another run.
     """
 
@@ -34,6 +36,7 @@ class Declaration:
     choices: Sequence[str] = ()
     at_least: float = 0
     above: float = -math.inf
+    at_most: float = math.inf
     below: float = math.inf
     applies: Condition | None = None
     shapes_result: bool = True
@@ -61,16 +64,30 @@ def checked(field: dataclasses.Field, value: Any) -> Any:
     if not isinstance(value, accepted) or (isinstance(value, bool) and kind is not bool):
         raise InputError(f"--{field.name} must be of type {kind.__name__}, not {value!r}.")
     value = kind(value)
+    if kind is list:
+        return value
     if kind is str:
         return _checked_text(field.name, value, declaration.choices)
     if kind is not bool and not (
-        declaration.at_least <= value and declaration.above < value < declaration.below
+        declaration.at_least <= value <= declaration.at_most
+        and declaration.above < value < declaration.below
     ):
         low = f"above {declaration.above}" if declaration.above > -math.inf else ""
         high = f" and below {declaration.below:,}" if declaration.below < math.inf else ""
+        high += f" and at most {declaration.at_most}" if declaration.at_most < math.inf else ""
         bounds = (low or f"at least {declaration.at_least}") + high
         raise InputError(f"--{field.name} must be {bounds}, not {value}.")
     return value
+
+
+def parsed(field: dataclasses.Field, text: str) -> Any:
+    """The checked value that `text` spells."""
+    kind = type_of(field)
+    try:
+        value = flags.BooleanParser().parse(text) if kind is bool else kind(text)
+    except ValueError:
+        value = text
+    return checked(field, value)
 
 
 def suggestion(word: str, candidates: Sequence[str], prefix: str = "") -> str:

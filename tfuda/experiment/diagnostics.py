@@ -6,13 +6,13 @@ from pathlib import Path
 import keras
 import numpy as np
 
+from tfuda.backbones.inference import infer
 from tfuda.data.images import Images
 from tfuda.data.resize import resize
-from tfuda.experiment.domains import Domains, TargetKey
+from tfuda.experiment.domains import TargetKey
 from tfuda.experiment.folder import FORMAT_VERSION
-from tfuda.experiment.inference import SAMPLE_SIZE
-from tfuda.experiment.scoring import Outcomes
-from tfuda.experiment.trainer import Trained
+from tfuda.experiment.inference import Outcomes
+from tfuda.experiment.trainer import Trained, Trainer
 from tfuda.files import staged
 from tfuda.layers import TransNorm
 from tfuda.surgery import fold_transnorm
@@ -30,22 +30,23 @@ def write_diagnostics(
     trained: Trained,
     adapted: Outcomes,
     baseline: Outcomes,
-    domains: Domains,
+    trainer: Trainer,
     key: TargetKey,
 ) -> None:
+    domains = trainer.domains
     arrays = {
         "format_version": np.array(FORMAT_VERSION),
-        "source_labels": domains.source_labels[:SAMPLE_SIZE],
+        "source_labels": domains.source_labels[: len(adapted.source.features)],
         "target_labels": key.labels,
         **{f"curve_{name}": np.array(values) for name, values in trained.curves.items()},
         **_doubtful_images(adapted, domains.target, key),
         **_alphas(trained),
-        **_channel_maps(trained, domains),
+        **_channel_maps(trained, trainer),
     }
     for name, outcomes in (("adapted", adapted), ("baseline", baseline)):
-        arrays[f"{name}_classes"] = outcomes["target"].classes
-        arrays[f"{name}_confidence"] = outcomes["target"].confidence
-        arrays |= {f"{name}_{domain}_features": outcomes[domain].features for domain in DOMAINS}
+        arrays[f"{name}_classes"] = outcomes.target.classes
+        arrays[f"{name}_confidence"] = outcomes.target.confidence
+        arrays |= {f"{name}_{d}_features": getattr(outcomes, d).features for d in DOMAINS}
     with staged(path) as partial:
         np.savez_compressed(partial, allow_pickle=False, **arrays)
 
@@ -55,7 +56,7 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
 
 
 def _doubtful_images(adapted: Outcomes, target: Images, key: TargetKey) -> dict[str, np.ndarray]:
-    positions = np.argsort(adapted["target"].confidence, kind="stable")[:_DOUBTFUL_IMAGES]
+    positions = np.argsort(adapted.target.confidence, kind="stable")[:_DOUBTFUL_IMAGES]
     # The report is passed around, so it keeps the folders above the target to itself.
     shared = len(os.path.commonpath({os.path.dirname(path) for path in key.paths}))
     return {
@@ -77,7 +78,7 @@ def _alphas(trained: Trained) -> dict[str, np.ndarray]:
     return alphas | {"alpha_layers": np.array([layer.name for layer in layers], str)}
 
 
-def _channel_maps(trained: Trained, domains: Domains) -> dict[str, np.ndarray]:
+def _channel_maps(trained: Trained, trainer: Trainer) -> dict[str, np.ndarray]:
     """The first adapted layer's most and least transferable channels, on a few images."""
     backbone = trained.method.backbone
     spatial = [n for n in _transnorms(backbone) if n.trainable and len(n.output.shape) == 4]
@@ -89,9 +90,9 @@ def _channel_maps(trained: Trained, domains: Domains) -> dict[str, np.ndarray]:
     channels = np.concatenate([ranked[:_CHANNELS_EACH_END], ranked[-_CHANNELS_EACH_END:]])
     images, maps = [], []
     for domain in DOMAINS:
-        count = min(_IMAGES_PER_DOMAIN, len(getattr(domains, domain)))
-        crops = trained.inputs[domain](np.arange(count))
-        outputs = fold_transnorm(cut(backbone, layer), domain)(crops, training=False)
+        count = min(_IMAGES_PER_DOMAIN, len(getattr(trainer.domains, domain)))
+        crops = trainer.inputs(trained.settings, domain)(np.arange(count))
+        outputs = infer(fold_transnorm(cut(backbone, layer), domain), crops)
         images.append(_thumbnails(crops))
         maps.append(np.moveaxis(np.asarray(outputs, "float32"), layer.axis, 1)[:, channels])
     return {

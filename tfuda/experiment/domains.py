@@ -20,12 +20,17 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Domains:
-    """All that training may see."""
+    """All that training may see. The source's last `held_out` images are kept for scoring."""
 
     source: Images
     source_labels: np.ndarray
     target: Images
     class_names: list[str]
+    held_out: int = 0
+
+    @property
+    def trained_on(self) -> int:
+        return len(self.source) - self.held_out
 
     def fingerprints(self) -> dict[str, str]:
         names = "\n".join(self.class_names).encode(errors="backslashreplace")
@@ -72,7 +77,6 @@ def load_domains(settings: Settings, source: Listing, target: Listing) -> tuple[
     labels = number_labels(source, {name: number for number, name in enumerate(class_names)})
     source_images = source_images.where(labels[source_images.indices] >= 0)
     domains = Domains(source_images, labels[source_images.indices], target_images, class_names)
-    _describe(domains, settings.batch_size)
 
     target_labels, unknown = match_classes(source, class_names, target)
     paths = [target.paths[index] for index in target_images.indices]
@@ -100,7 +104,7 @@ def _check_classes(class_names: list[str], origin: str) -> None:
         )
 
 
-def _describe(domains: Domains, batch_size: int) -> None:
+def describe(domains: Domains, batch_size: int) -> None:
     logger.info(
         f"Source: {len(domains.source):,} images in {len(domains.class_names):,} classes. "
         f"Target: {len(domains.target):,} images."

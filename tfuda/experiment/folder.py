@@ -30,6 +30,7 @@ class RunFolder:
         self.metrics = self.path / "metrics.json"
         self.model = self.path / "model.keras"
         self.predictions = self.path / "predictions.csv"
+        self.spot_check = self.path / "spot_check.csv"
         self.skipped = self.path / "skipped.csv"
         self.diagnostics = self.path / "diagnostics.npz"
         self.report = self.path / "report.html"
@@ -59,7 +60,14 @@ class RunFolder:
     def check_settings(self, settings: Settings) -> None:
         """Refuses a folder that holds another run's work, or files that are not a run's."""
         if not self.flags.exists():
-            ours = (self.metrics, self.model, self.predictions, self.report, self.tensorboard)
+            ours = (
+                self.metrics,
+                self.model,
+                self.predictions,
+                self.spot_check,
+                self.report,
+                self.tensorboard,
+            )
             for path in filter(Path.exists, ours):
                 raise InputError(f"{path} is in the way of this run. Pass another --output_dir.")
         if (stored := self._stored_identity()) is None:
@@ -140,14 +148,16 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
         )
 
 
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Numbers are written as numbers, None as an empty cell, and text so that it stays text."""
     with (
         staged(path) as partial,
         partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file,
     ):
         writer = csv.writer(file)
         writer.writerow(header)
-        writer.writerows(map(as_spreadsheet_text, row) for row in rows)
+        for row in rows:
+            writer.writerow(as_spreadsheet_text(c) if isinstance(c, str) else c for c in row)
 
 
 def _is_path(value: object) -> bool:

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tfuda import progress
 from tfuda.backbones.inference import compiled, inference_batch_size
 from tfuda.data.cache import Cache
 from tfuda.data.find import find_images, locate
@@ -14,6 +13,7 @@ from tfuda.data.images import load_images
 from tfuda.errors import InputError
 from tfuda.experiment.domains import report_bad_images
 from tfuda.experiment.folder import RunFolder, write_table
+from tfuda.experiment.inference import classify
 
 _HEADER = ("path", "label", "confidence")
 
@@ -34,13 +34,16 @@ def predict(
         listing = find_images(location, data_dir, cache)
         found = load_images(listing, size, cache, "images")
         report_bad_images(found.problems, skip_bad_images)
-        classify = compiled(model)
-        classes, confidence = np.empty(len(found), int), np.empty(len(found))
-        for chunk in progress.chunks("Classifying", len(found), inference_batch_size(size)):
-            probabilities = np.asarray(classify(found.read(np.array(chunk))))
-            classes[chunk], confidence[chunk] = probabilities.argmax(1), probabilities.max(1)
+        function = compiled(model)
+        outcome = classify(
+            lambda images: (np.zeros((len(images), 0)), function(images)),
+            [found.read],
+            np.arange(len(found)),
+            inference_batch_size(size),
+            "Classifying",
+        )
     paths = [listing.paths[index] for index in found.indices]
-    write_predictions(path, paths, class_names, classes, confidence)
+    write_predictions(path, paths, class_names, outcome.classes, outcome.confidence)
     return len(paths)
 
 

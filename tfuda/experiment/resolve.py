@@ -17,6 +17,7 @@ from tfuda.data.find import locate
 from tfuda.errors import InputError
 from tfuda.experiment.declarations import checked, declaration_of, suggestion
 from tfuda.experiment.settings import FIELDS, Settings
+from tfuda.training.replicas import check_batch_divides, check_xla_fits
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ DEMO_RECIPE = {
 # What the baseline's training shares with the run's.
 _SHARED_WITH_BASELINE = (
     *("source", "target", "backbone", "weights", "image_size", "resize_to", "batch_size", "seed"),
-    *("balance_source", "strategy", "sync_norm", "precision", "xla"),
+    *("holdout", "ten_crop", "balance_source", "strategy", "sync_norm", "precision", "xla"),
 )
 
 
@@ -41,13 +42,24 @@ def resolve(given: Mapping[str, Any], from_flagfile: Collection[str] = ()) -> Se
 
     A setting that does not apply is an error, unless it is among those `from_flagfile`.
     """
+    settings, dropped = resolve_dropping(given, from_flagfile)
+    if dropped:
+        flags = ", ".join(f"--{name}" for name in dropped)
+        logger.info(f"Ignoring what does not apply to this run in the flagfile: {flags}")
+    return settings
+
+
+def resolve_dropping(
+    given: Mapping[str, Any], droppable: Collection[str]
+) -> tuple[Settings, list[str]]:
+    """`resolve`, which also returns the `droppable` settings that did not apply."""
     for name in given.keys() - FIELDS.keys():
         raise InputError(f"There is no setting {name}.{suggestion(name, list(FIELDS))}")
     values = {name: checked(FIELDS[name], v) for name, v in given.items() if v is not None}
     values = _with_data(values)
     dropped = []
     if values.get("method") == "source_only" and values.get("norm", "bn") != "bn":
-        if "norm" not in from_flagfile:
+        if "norm" not in droppable:
             raise InputError(
                 f"--norm={values['norm']} needs a method that adapts: source_only never sees the "
                 "target. Leave the flag out."
@@ -60,7 +72,7 @@ def resolve(given: Mapping[str, Any], from_flagfile: Collection[str] = ()) -> Se
         declaration = declaration_of(field)
         value = values.get(name)
         if declaration.applies and not declaration.applies.holds(resolved):
-            if value is not None and name not in from_flagfile:
+            if value is not None and name not in droppable:
                 raise InputError(
                     f"--{name} does not apply to this run: it needs {declaration.applies.needs}."
                 )
@@ -70,27 +82,36 @@ def resolve(given: Mapping[str, Any], from_flagfile: Collection[str] = ()) -> Se
             default = declaration.default
             value = default(resolved) if callable(default) else default
         setattr(resolved, name, value)
-    if dropped:
-        flags = ", ".join(f"--{name}" for name in dropped)
-        logger.info(f"Ignoring what does not apply to this run in the flagfile: {flags}")
-    return _with_absolute_paths(Settings(**vars(resolved)))
+    if (resolved.warmup_steps or 0) >= resolved.steps:
+        raise InputError(
+            f"--warmup_steps={resolved.warmup_steps} leaves none of the {resolved.steps} --steps "
+            "to adapt in. Lower it, or raise --steps."
+        )
+    return _with_absolute_paths(Settings(**vars(resolved))), dropped
 
 
-def complete(settings: Settings, image_size: int) -> Settings:
-    """Adds what depends on the backbone's image size, and the folders named after the whole."""
+def complete(settings: Settings, image_size: int, replicas: int = 1) -> Settings:
+    """Adds and checks what depends on the backbone and the machine, and names the folders."""
+    check_batch_divides(settings.batch_size, replicas)
+    check_xla_fits(settings.xla, replicas)
     has_margin = kind_of(settings.backbone) in ("application", "hub")
     resize_to = settings.resize_to or (round(image_size * 8 / 7) if has_margin else image_size)
     if resize_to < image_size:
         raise InputError(f"--resize_to={resize_to} is less than the image size, {image_size}.")
     settings = dataclasses.replace(settings, image_size=image_size, resize_to=resize_to)
-    output_dir = settings.output_dir or os.path.join("runs", _run_name(settings))
-    name = os.path.basename(os.path.abspath(output_dir))
-    export_dir = settings.export_dir or os.path.join("saved_models", name)
+    if settings.augmentation:
+        settings.augmentation.check_installed()
+    output_dir = settings.output_dir or os.path.join("runs", run_name(settings))
+    export_dir = settings.export_dir or default_export_dir(output_dir)
     return dataclasses.replace(
         settings,
         output_dir=os.path.expanduser(output_dir),
         export_dir=os.path.expanduser(export_dir),
     )
+
+
+def default_export_dir(run_folder: str | Path) -> str:
+    return os.path.join("saved_models", os.path.basename(os.path.abspath(run_folder)))
 
 
 def baseline_settings(settings: Settings) -> Settings:
@@ -139,11 +160,11 @@ def _with_absolute_paths(settings: Settings) -> Settings:
     return dataclasses.replace(settings, **changes)
 
 
-def _run_name(settings: Settings) -> str:
+def run_name(settings: Settings) -> str:
     def short(location: str) -> str:
         path = Path(location)
         return re.sub(r"\W+", "_", path.parent.name if path.name == "images" else path.stem)[:30]
 
     digest = hashlib.sha256(json.dumps(settings.identity(), sort_keys=True).encode()).hexdigest()
     task = f"{short(settings.source)}-to-{short(settings.target)}"
-    return f"{task}-{settings.method}-{settings.norm}-{digest[:6]}"
+    return f"{task}-{settings.method}-{settings.norm}-{digest[:8]}"

@@ -5,28 +5,25 @@ import hashlib
 import json
 import logging
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import keras
-
-from tfuda.backbones import Backbone, load_backbone
 from tfuda.errors import InputError, first_line
 from tfuda.experiment import inference, scoring
 from tfuda.experiment.diagnostics import write_diagnostics
-from tfuda.experiment.domains import TargetKey, find_domains, load_domains
+from tfuda.experiment.domains import TargetKey, describe, find_domains, load_domains
 from tfuda.experiment.folder import RunFolder, write_json, write_table
 from tfuda.experiment.predict import write_predictions
+from tfuda.experiment.protocols import apply_protocols
 from tfuda.experiment.resolve import baseline_settings, complete, resolve
 from tfuda.experiment.settings import Settings
-from tfuda.experiment.trainer import Trainer, augmentation_of
-from tfuda.files import staged
+from tfuda.experiment.trainer import Trainer
+from tfuda.files import check_writable, staged
 from tfuda.serving.export import export_saved_model
 from tfuda.training.devices import Devices
-from tfuda.training.replicas import check_batch_divides, check_xla_fits
+from tfuda.types import DOMAINS
 
 logger = logging.getLogger(__name__)
 
@@ -48,22 +45,21 @@ def run(settings: Settings) -> dict[str, Any]:
     timings: dict[str, float] = {}
     # A cluster must be joined before TensorFlow runs its first operation.
     devices = Devices(settings.strategy)
-    check_batch_divides(settings.batch_size, devices.replicas)
-    check_xla_fits(settings.xla, devices.replicas)
     listings = find_domains(settings)
-    settings, backbone = _load_backbone(settings)
+    backbone = settings.load_backbone()
+    settings = complete(settings, backbone.image_size, devices.replicas)
     folder = RunFolder(settings.output_dir)
     with contextlib.ExitStack() as stack:
         with _on_all_or_none(devices):
             if devices.is_chief:
                 folder.check_settings(settings)
-                _check_writable("output_dir", folder.path)
-                _check_writable("export_dir", Path(settings.export_dir))
+                check_writable("output_dir", folder.path)
+                check_writable("export_dir", Path(settings.export_dir))
             with _timed(timings, "images"):
-                domains, key = load_domains(settings, *listings)
-            fingerprints = domains.fingerprints()
-            if settings.is_pretrained:
-                fingerprints["backbone's weights"] = backbone.weights_fingerprint
+                domains, key = apply_protocols(settings, *load_domains(settings, *listings))
+            describe(domains, settings.batch_size)
+            trainer = Trainer(settings, backbone, domains, devices, folder)
+            fingerprints = trainer.fingerprints
             if devices.is_chief:
                 stack.enter_context(folder.locked())
                 folder.check_settings(settings)
@@ -74,27 +70,11 @@ def run(settings: Settings) -> dict[str, Any]:
             logger.info(f"The run in {folder.path} is already finished.")
         else:
             identity = folder.begin(settings, fingerprints) if devices.is_chief else {}
-            trainer = Trainer(settings, backbone, domains, devices, folder)
             _train_and_write(trainer, key, identity, timings)
         result = _hand_over(folder, settings) if devices.is_chief else {}
     # A worker that left early would take the cluster down under the chief.
     devices.count(True)
     return result
-
-
-def _load_backbone(settings: Settings) -> tuple[Settings, Backbone]:
-    keras.utils.set_random_seed(settings.seed)
-    backbone = load_backbone(
-        settings.backbone,
-        settings.weights,
-        settings.image_size,
-        settings.feature_layer,
-        settings.pixel_range,
-    )
-    settings = complete(settings, backbone.image_size)
-    if augmentation := augmentation_of(settings):
-        augmentation.check_installed()
-    return settings, backbone
 
 
 def _train_and_write(
@@ -103,7 +83,8 @@ def _train_and_write(
     settings, folder, domains = trainer.settings, trainer.folder, trainer.domains
     if settings.freeze_backbone:
         with _timed(timings, "features"):
-            trainer.features  # noqa: B018
+            for domain in DOMAINS:
+                trainer.features(domain)
     with _timed(timings, "training"):
         trained = trainer.train(settings)
     if trainer.devices.is_chief:
@@ -116,16 +97,16 @@ def _train_and_write(
         return
 
     with _timed(timings, "evaluation"):
-        adapted = inference.observe(trained, domains)
-        baseline = adapted if untuned is trained else inference.observe(untuned, domains)
-        target = adapted["target"]
+        adapted = inference.observe(trained, trainer)
+        baseline = adapted if untuned is trained else inference.observe(untuned, trainer)
+        target = adapted.target
         write_predictions(
             folder.predictions, key.paths, domains.class_names, target.classes, target.confidence
         )
         skipped = sorted((domains.source.problems | domains.target.problems).items())
         if skipped:
             write_table(folder.skipped, ("path", "reason"), skipped)
-        write_diagnostics(folder.diagnostics, trained, adapted, baseline, domains, key)
+        write_diagnostics(folder.diagnostics, trained, adapted, baseline, trainer, key)
         scores = scoring.score(adapted, baseline, domains, key)
     with _timed(timings, "export"):
         version = export_saved_model(folder.read_model(), settings.export_dir, domains.class_names)
@@ -157,14 +138,6 @@ def _hand_over(folder: RunFolder, settings: Settings) -> dict[str, Any]:
                 "same command tries the report again."
             )
     return metrics | {"output_dir": str(folder.path), "saved_model": str(saved_model)}
-
-
-def _check_writable(flag: str, folder: Path) -> None:
-    existing = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
-    try:
-        tempfile.TemporaryFile(dir=existing).close()
-    except OSError as error:
-        raise InputError(f"--{flag}: cannot write in {existing}: {error.strerror}.") from error
 
 
 @contextlib.contextmanager

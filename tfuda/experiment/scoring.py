@@ -11,12 +11,10 @@ import tensorflow as tf
 from tfuda.evaluation import class_balance
 from tfuda.evaluation.accuracy import accuracy, per_class_accuracy
 from tfuda.evaluation.distance import a_distance, joint_error
+from tfuda.evaluation.scorers import all_scores
 from tfuda.experiment.domains import Domains, TargetKey
-from tfuda.experiment.inference import Outcome
-from tfuda.types import DomainName
+from tfuda.experiment.inference import Outcomes
 from tfuda.version import __version__
-
-Outcomes = dict[DomainName, Outcome]
 
 
 def score(
@@ -24,7 +22,7 @@ def score(
 ) -> dict[str, Any]:
     names = domains.class_names
     shares, baseline_shares = (
-        class_balance.class_shares(outcomes["target"].classes, len(names))
+        class_balance.class_shares(outcomes.target.classes, len(names))
         for outcomes in (adapted, baseline)
     )
     lacks_classes = class_balance.seems_to_lack_classes(baseline_shares)
@@ -37,11 +35,20 @@ def score(
         "unknown_target_classes": key.unknown_classes,
         **_score_one(adapted, domains, key),
         "baseline": _score_one(baseline, domains, key),
-        "predictions_changed": float(
-            np.mean(adapted["target"].classes != baseline["target"].classes)
-        ),
+        "predictions_changed": float(np.mean(adapted.target.classes != baseline.target.classes)),
         "collapsed": class_balance.has_collapsed(shares, baseline_shares),
         "seemingly_absent_classes": [names[index] for index in scarce],
+    }
+
+
+def accuracies(outcomes: Outcomes, domains: Domains, key: TargetKey) -> dict[str, Any]:
+    by_class = per_class_accuracy(key.labels, outcomes.target.classes)
+    return {
+        "target_accuracy": accuracy(key.labels, outcomes.target.classes),
+        "per_class_accuracy": {domains.class_names[k]: v for k, v in by_class.items()} or None,
+        "mean_class_accuracy": float(np.mean([*by_class.values()])) if by_class else None,
+        "ten_crop_accuracy": outcomes.ten_crop and accuracy(key.labels, outcomes.ten_crop.classes),
+        "held_out_accuracy": outcomes.held_out and 1 - float(outcomes.held_out_errors.mean()),
     }
 
 
@@ -56,12 +63,11 @@ def library_versions() -> dict[str, str]:
 
 
 def _score_one(outcomes: Outcomes, domains: Domains, key: TargetKey) -> dict[str, Any]:
-    source, target = outcomes["source"], outcomes["target"]
-    by_class = per_class_accuracy(key.labels, target.classes)
+    source, target = outcomes.source, outcomes.target
     shares = class_balance.class_shares(target.classes, len(domains.class_names))
     return {
-        "target_accuracy": accuracy(key.labels, target.classes),
-        "per_class_accuracy": {domains.class_names[k]: v for k, v in by_class.items()} or None,
+        **accuracies(outcomes, domains, key),
+        "scores": all_scores(outcomes.evidence),
         "lambda": joint_error(
             source.features,
             domains.source_labels[: len(source.features)],

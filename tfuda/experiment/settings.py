@@ -5,17 +5,18 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tfuda.backbones import kind_of
+from tfuda.backbones import Backbone, kind_of, load_backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.timm import DEFAULT_WEIGHTS
-from tfuda.data.augment import AUGMENTATIONS
+from tfuda.data.augment import AUGMENTATIONS, Augmentation
 from tfuda.data.cache import default_cache_dir
 from tfuda.experiment.declarations import Condition, declaration_of, declare
-from tfuda.methods import DANN, METHODS
+from tfuda.layers import ABLATIONS
+from tfuda.methods import DANN, MDD, METHODS
 from tfuda.methods.afn import AFN
-from tfuda.methods.options import NORMS
 from tfuda.training.devices import STRATEGIES, default_strategy
 
+NORMS = ("transnorm", "bn", "adabn", "autodial")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 FROZEN_STEPS = 1000
 
@@ -94,11 +95,46 @@ class Settings:
     )
     balance_source: bool = declare("Draw the source's classes equally often.", False)
 
+    holdout: float = declare(
+        "The share of each source class that is kept from training, for the DEV score.",
+        0.0,
+        below=1,
+    )
+    target_classes: str | None = declare(
+        "For partial benchmarks: keep only the target images with these labels. Names, positions "
+        "such as 0,1,5-9, or the standard split office31, officehome or visda."
+    )
+    source_classes: str | None = declare("Keep only these classes of the source, given likewise.")
+    ten_crop: bool = declare(
+        "Also score the mean prediction over the centre, the corners and their mirror images.",
+        False,
+    )
+
     method: str = declare("How to adapt.", "cdan", choices=tuple(METHODS))
     norm: str = declare(
         "The normalization layers; source_only always has bn.",
         lambda s: "bn" if s.method == "source_only" else "transnorm",
         choices=NORMS,
+    )
+    alpha: str | None = declare(
+        "TransNorm's channel weights: the paper's, or one of its ablations.",
+        "paper",
+        choices=("paper", *ABLATIONS),
+        applies=Condition(lambda s: s.norm == "transnorm", "--norm=transnorm"),
+    )
+    target_share: float | None = declare(
+        "The share of the target that training sees; all of it is scored.",
+        1.0,
+        above=0,
+        at_most=1,
+        applies=_ADAPTS,
+    )
+    labelled_share: float | None = declare(
+        "For the negative-transfer gaps: train on this share of the labelled target in place of "
+        "the source, and score the rest.",
+        above=0,
+        below=1,
+        applies=Condition(lambda s: s.method == "source_only", "--method=source_only"),
     )
     backbone: str = declare(
         "A Keras Applications name, dtn, a .keras file, or a KerasHub preset (hf://...).",
@@ -133,7 +169,7 @@ class Settings:
         below=4097,
     )
     augment: str | None = declare(
-        "By default that of the method's paper, and none for dtn. All but none flip.",
+        "By default that of the method's paper, and none for dtn. All but none and zoom flip.",
         _default_augment,
         choices=AUGMENTATIONS,
         applies=_FINE_TUNES,
@@ -177,10 +213,10 @@ class Settings:
         "The width of the adapted features.", _published("bottleneck_units"), at_least=1
     )
     dropout: float | None = declare(
-        "The rate in the adversary or the AFN head.",
+        "The rate in the adversary, and in the heads of MDD and AFN.",
         _published("dropout"),
         below=1,
-        applies=_methods_with(lambda method: issubclass(method, DANN | AFN)),
+        applies=_methods_with(lambda method: issubclass(method, DANN | MDD | AFN)),
     )
     transfer_weight: float | None = declare(
         "The weight of the method's own loss.", _published("transfer_weight"), applies=_ADAPTS
@@ -196,6 +232,13 @@ class Settings:
     )
     random_map: bool | None = _method_argument(
         "random_map", "Show the adversary a random projection of the outer product."
+    )
+    margin: float | None = _method_argument("margin", "The weight of the source's term.", above=0)
+    head_blocks: int | None = _method_argument(
+        "head_blocks", "How often the head's block repeats.", at_least=1, at_most=16
+    )
+    warmup_steps: int | None = _method_argument(
+        "warmup_steps", "How many of the --steps come first and see the source alone."
     )
     radius: float | None = _method_argument("radius", "The mean feature norm to reach.", above=0)
     delta_r: float | None = _method_argument("delta_r", "The norm's growth per step.", above=0)
@@ -241,6 +284,19 @@ class Settings:
     @property
     def is_pretrained(self) -> bool:
         return self.weights != "none"
+
+    @property
+    def augmentation(self) -> Augmentation | None:
+        if self.augment is None:
+            return None
+        return Augmentation(self.augment, self.resize_to, self.image_size)
+
+    def load_backbone(self, load: Callable[..., Backbone] = load_backbone) -> Backbone:
+        # Only fresh weights depend on the seed, so runs with other seeds can share the rest.
+        seed = 0 if self.is_pretrained else self.seed
+        return load(
+            self.backbone, self.weights, self.image_size, self.feature_layer, self.pixel_range, seed
+        )
 
     def applicable(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

@@ -3,26 +3,28 @@
 import dataclasses
 import functools
 import logging
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import keras
 import numpy as np
 
 from tfuda.backbones import Backbone
-from tfuda.data.augment import Augmentation
 from tfuda.data.batches import Batches
 from tfuda.data.features import FeatureExtractor
-from tfuda.data.resize import center_crop
+from tfuda.data.resize import crop_view
 from tfuda.data.rows import Reader
 from tfuda.errors import InputError
 from tfuda.experiment.domains import Domains, cache_of
 from tfuda.experiment.folder import RunFolder
 from tfuda.experiment.settings import Settings
+from tfuda.layers import ABLATIONS
 from tfuda.methods import METHODS, Method
 from tfuda.methods.options import Options
 from tfuda.progress import format_duration
-from tfuda.surgery import replace_batchnorm
+from tfuda.surgery.adabn import adabn
 from tfuda.surgery.graph import all_layers
+from tfuda.surgery.replace import replace_batchnorm_with
 from tfuda.surgery.rewrite import rewrite
 from tfuda.training.checkpoints import Curves
 from tfuda.training.devices import Devices, has_gpu
@@ -31,15 +33,21 @@ from tfuda.types import DOMAINS, DomainName
 
 logger = logging.getLogger(__name__)
 
+# Enough images to estimate a mean and a variance by.
+_ADABN_IMAGES = 10_000
+
+# Given a method and its settings, makes the function that adds points to its curves.
+Watcher = Callable[[Method, Settings], Callable[[], Mapping[str, float]]]
+
 
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A trained method, and each domain's inputs to it at inference: features or centre crops."""
+    """A trained method, and what it gives for inference on each domain."""
 
     settings: Settings
     method: Method
     curves: Curves
-    inputs: dict[DomainName, Reader]
+    classifiers: dict[DomainName, keras.Model]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,26 +60,16 @@ class Trainer:
     devices: Devices
     folder: RunFolder
 
-    def train(self, settings: Settings, subfolder: str = "") -> Trained:
+    def train(
+        self, settings: Settings, subfolder: str = "", watcher: Watcher | None = None
+    ) -> Trained:
         keras.utils.set_random_seed(settings.seed)
         with self.devices.strategy.scope():
             method = self._build_method(settings)
             method.compile(jit_compile="auto" if settings.xla is None else settings.xla)
-        images = {domain: getattr(self.domains, domain).read for domain in DOMAINS}
-        stored = self.features if settings.freeze_backbone else images
-        batches = Batches(
-            stored["source"],
-            self.domains.source_labels,
-            None if settings.method == "source_only" else stored["target"],
-            len(self.domains.target),
-            settings.batch_size,
-            settings.seed,
-            settings.balance_source,
-            augmentation_of(settings),
-        )
         curves = Loop(
             method,
-            batches.dataset,
+            self._batches(settings).dataset,
             self.devices,
             settings.steps,
             settings.checkpoint_every,
@@ -79,19 +77,65 @@ class Trainer:
             tensorboard_dir=self.folder.tensorboard / (subfolder or "train"),
             title=f"Training {settings.method} + {settings.norm}",
             announce_pace=functools.partial(_announce_pace, settings),
+            watch=watcher(method, settings) if watcher else None,
         ).run()
-        if not settings.freeze_backbone:
-            stored = {
-                d: functools.partial(_crops, r, settings.image_size) for d, r in images.items()
-            }
-        return Trained(settings, method, curves, stored)
+        domains = DOMAINS if self.devices.is_chief else ()
+        classifiers = {domain: self._classifier(settings, method, domain) for domain in domains}
+        return Trained(settings, method, curves, classifiers)
+
+    @property
+    def fingerprints(self) -> dict[str, str]:
+        """Hashes of what the run starts from, beside its settings."""
+        fingerprints = self.domains.fingerprints()
+        if self.settings.is_pretrained:
+            fingerprints["backbone's weights"] = self.backbone.weights_fingerprint
+        return fingerprints
+
+    def inputs(self, settings: Settings, domain: DomainName, view: int = 0) -> Reader:
+        """What a method takes at inference: one fixed crop of each image, or its features."""
+        if settings.freeze_backbone:
+            return self.features(domain, view)
+        read = getattr(self.domains, domain).read
+        return lambda positions: crop_view(read(positions), settings.image_size, view).astype(
+            "float32"
+        )
+
+    def features(self, domain: DomainName, view: int = 0) -> Reader:
+        return self._extractor.reader(getattr(self.domains, domain), domain, view)
 
     @functools.cached_property
-    def features(self) -> dict[DomainName, Reader]:
-        extractor = FeatureExtractor(self.backbone, cache_of(self.settings))
-        return {
-            domain: extractor.reader(getattr(self.domains, domain), domain) for domain in DOMAINS
-        }
+    def _extractor(self) -> FeatureExtractor:
+        return FeatureExtractor(self.backbone, cache_of(self.settings))
+
+    def _batches(self, settings: Settings) -> Batches:
+        def stored(domain: DomainName) -> Reader:
+            images = getattr(self.domains, domain)
+            return self.features(domain) if settings.freeze_backbone else images.read
+
+        return Batches(
+            stored("source"),
+            self.domains.source_labels[: self.domains.trained_on],
+            None if settings.method == "source_only" else stored("target"),
+            self._count(settings, "target"),
+            settings.batch_size,
+            settings.seed,
+            settings.balance_source,
+            settings.augmentation,
+        )
+
+    def _count(self, settings: Settings, domain: DomainName) -> int:
+        """How many of the domain's first images training may see."""
+        if domain == "source":
+            return self.domains.trained_on
+        return max(round((settings.target_share or 1) * len(self.domains.target)), 1)
+
+    def _classifier(self, settings: Settings, method: Method, domain: DomainName) -> keras.Model:
+        classifier = method.classifier(domain)
+        if settings.norm != "adabn":
+            return classifier
+        count = min(self._count(settings, domain), _ADABN_IMAGES)
+        chunks = np.array_split(np.arange(count), max(count // settings.batch_size, 1))
+        return adabn(classifier, map(self.inputs(settings, domain), chunks))
 
     def _build_method(self, settings: Settings) -> Method:
         kind = METHODS[settings.method]
@@ -103,23 +147,24 @@ class Trainer:
             total_steps=settings.steps if settings.stretch_schedules else None,
             synchronized=settings.sync_norm,
             dtype=settings.precision,
-            **arguments,
+            **arguments | {"norm": _trained_norm(settings)},
         )
 
     def _network(self, settings: Settings) -> keras.Model:
         if settings.freeze_backbone:
             features = keras.Input(self.backbone.model.output_shape[1:])
             return keras.Model(features, keras.layers.Identity()(features), name="cached_features")
-        network = self.backbone.model
-        if settings.norm == "transnorm" and _batch_norms(network):
+        network, norm = self.backbone.model, _trained_norm(settings)
+        if norm != "bn" and _batch_norms(network):
             try:
-                network = replace_batchnorm(
-                    network, preserve_outputs=bool(settings.preserve_outputs)
+                network = replace_batchnorm_with(
+                    norm, network, preserve_outputs=bool(settings.preserve_outputs)
                 )
             except ValueError as error:
                 raise InputError(f"{error} Or pass --norm=bn or --freeze_backbone.") from error
-        elif settings.norm == "transnorm":
-            logger.info("The backbone has no batch normalization, so only the head gets TransNorm.")
+        elif norm != "bn":
+            name = "TransNorm" if settings.norm == "transnorm" else "AutoDIAL"
+            logger.info(f"The backbone has no batch normalization, so only the head gets {name}.")
         if network is self.backbone.model or settings.precision != "float32":
             network = rewrite(network, dtype=settings.precision)
         if not network.trainable_weights:
@@ -133,20 +178,17 @@ class Trainer:
         return network
 
 
-def augmentation_of(settings: Settings) -> Augmentation | None:
-    if settings.augment is None:
-        return None
-    return Augmentation(settings.augment, settings.resize_to, settings.image_size)
+def _trained_norm(settings: Settings) -> str:
+    """AdaBN differs from batch normalization only after training."""
+    if settings.alpha in ABLATIONS:
+        return f"transnorm:{settings.alpha}"
+    return "bn" if settings.norm == "adabn" else settings.norm
 
 
 def _batch_norms(model: keras.Model) -> list[keras.Layer]:
     return [
         layer for layer in all_layers(model) if isinstance(layer, keras.layers.BatchNormalization)
     ]
-
-
-def _crops(read: Reader, size: int, positions: np.ndarray) -> np.ndarray:
-    return center_crop(read(positions), size).astype("float32")
 
 
 def _announce_pace(settings: Settings, seconds: float, steps_left: int) -> None:

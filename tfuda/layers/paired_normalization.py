@@ -4,6 +4,7 @@ Automatic differentiation would keep several copies of the activations and pass 
 dozen times. This keeps one, passes over it six times, and never splits or concatenates the batch.
 """
 
+import functools
 from collections.abc import Callable
 
 from keras import ops
@@ -34,15 +35,8 @@ def normalize_pair(
     Returns:
         The outputs, and the means and variances, `(2, channels)`, which carry no gradient.
     """
-
-    def one_pass(function: Callable, *tensors: Tensor) -> Tensor:
-        return (fused(function) if fuse else function)(*tensors)
-
-    count = ops.cast(ops.size(pair) // (2 * pair.shape[2]), pair.dtype)
-    constant = ops.stop_gradient(pair)
-    mean = over_replicas(one_pass(sum_rows, constant) / count, synchronized)
-    # Two passes: E[x^2] - E[x]^2 would save little, and cancels where the mean is large.
-    variance = over_replicas(one_pass(sum_of_squares, constant, mean) / count, synchronized)
+    one_pass = functools.partial(_one_pass, fuse)
+    mean, variance = moments_of_pair(ops.stop_gradient(pair), synchronized, fuse)
     inverse_deviation = ops.rsqrt(variance + epsilon)
     factor = gain(mean, variance)
 
@@ -52,12 +46,12 @@ def normalize_pair(
 
         def backward(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
             upstream = args[0] if upstream is None else upstream
-            total = one_pass(sum_rows, upstream)
+            total = one_pass(_sum_rows, upstream)
             # The sum of upstream * x_hat, without forming x_hat.
             products = one_pass(_sum_of_products, upstream, pair)
             projection = (products - total * mean) * inverse_deviation
             through_mean, through_variance = ops.unstack(
-                over_replicas(ops.stack([total, projection]) / count, synchronized)
+                _over_replicas(ops.stack([total, projection]) / _row_count(pair), synchronized)
             )
             slope = -through_variance * inverse_deviation
             intercept = -through_mean - slope * mean
@@ -74,33 +68,51 @@ def normalize_pair(
     return normalize(pair, gamma, beta), mean, variance
 
 
-def over_replicas(local_mean: Tensor, synchronized: bool) -> Tensor:
+def moments_of_pair(pair: Tensor, synchronized: bool, fuse: bool = False) -> tuple[Tensor, Tensor]:
+    """Each domain's mean and biased variance, `(2, channels)`."""
+    count = _row_count(pair)
+    mean = _over_replicas(_one_pass(fuse, _sum_rows, pair) / count, synchronized)
+    # Two passes: E[x^2] - E[x]^2 would save little, and cancels where the mean is large.
+    squares = _one_pass(fuse, _sum_of_squares, pair, mean)
+    return mean, _over_replicas(squares / count, synchronized)
+
+
+def scale_and_shift(pair: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """Applies a `(2, channels)` factor and summand."""
+    return pair * _spread(scale, pair) + _spread(shift, pair)
+
+
+def _one_pass(fuse: bool, function: Callable, *tensors: Tensor) -> Tensor:
+    return (fused(function) if fuse else function)(*tensors)
+
+
+def _over_replicas(local_mean: Tensor, synchronized: bool) -> Tensor:
     if not synchronized:
         return local_mean
     # The only collective in keras.ops. Its variance cancels badly, so only the mean is used.
     return ops.moments(local_mean[None], axes=[0], synchronized=True)[0]
 
 
-def sum_rows(pair: Tensor) -> Tensor:
+def _sum_rows(pair: Tensor) -> Tensor:
     return ops.sum(pair, _row_axes(pair))
 
 
-def sum_of_squares(pair: Tensor, mean: Tensor) -> Tensor:
-    return sum_rows(ops.square(pair - _spread(mean, pair)))
-
-
-def scale_and_shift(pair: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    return pair * _spread(scale, pair) + _spread(shift, pair)
+def _sum_of_squares(pair: Tensor, mean: Tensor) -> Tensor:
+    return _sum_rows(ops.square(pair - _spread(mean, pair)))
 
 
 def _sum_of_products(upstream: Tensor, pair: Tensor) -> Tensor:
-    return sum_rows(upstream * pair)
+    return _sum_rows(upstream * pair)
 
 
 def _input_gradient(
     pair: Tensor, upstream: Tensor, slope: Tensor, intercept: Tensor, scale: Tensor
 ) -> Tensor:
     return (scale_and_shift(pair, slope, intercept) + upstream) * _spread(scale, pair)
+
+
+def _row_count(pair: Tensor) -> Tensor:
+    return ops.cast(ops.size(pair) // (2 * pair.shape[2]), pair.dtype)
 
 
 def _row_axes(pair: Tensor) -> tuple[int, ...]:

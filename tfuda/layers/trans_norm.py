@@ -1,20 +1,18 @@
 """Transferable Normalization (Wang et al., NeurIPS 2019)."""
 
-import math
-from typing import Any
-
 import keras
-from keras import constraints, initializers, ops, regularizers
+from keras import ops
 
+from tfuda.layers.domain_norm import DomainNorm
 from tfuda.layers.paired_normalization import normalize_pair
-from tfuda.types import DOMAINS, DomainName, Shape, Tensor
+from tfuda.types import DOMAINS, DomainName, Tensor
 
 # Smaller examples stay in the processor's cache, where compiling saves less than it costs.
 _FUSED_FROM_ELEMENTS = 8192
 
 
 @keras.saving.register_keras_serializable(package="tfuda")
-class TransNorm(keras.layers.Layer):
+class TransNorm(DomainNorm):
     """Batch normalization for a batch whose first half is source and second half target.
 
     **The layer cannot tell when it is fed one domain**, as by a plain `fit`: it would treat the
@@ -45,95 +43,9 @@ class TransNorm(keras.layers.Layer):
         moving_mean, moving_variance: Shape `(2, channels)`; the source's row, then the target's.
     """
 
-    def __init__(
-        self,
-        axis: int = -1,
-        momentum: float = 0.9,
-        epsilon: float = 1e-5,
-        center: bool = True,
-        scale: bool = True,
-        beta_initializer: Any = "zeros",
-        gamma_initializer: Any = "ones",
-        moving_mean_initializer: Any = "zeros",
-        moving_variance_initializer: Any = "ones",
-        beta_regularizer: Any = None,
-        gamma_regularizer: Any = None,
-        beta_constraint: Any = None,
-        gamma_constraint: Any = None,
-        synchronized: bool = False,
-        output_scale: float = 1.0,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        if not 0 <= momentum <= 1:
-            raise ValueError(f"`momentum` must be from 0 to 1. Received: momentum={momentum}")
-        if epsilon <= 0:
-            raise ValueError(f"`epsilon` must be positive. Received: epsilon={epsilon}")
-        self.axis = int(axis)
-        self.momentum = float(momentum)
-        self.epsilon = float(epsilon)
-        self.center = center
-        self.scale = scale
-        self.beta_initializer = initializers.get(beta_initializer)
-        self.gamma_initializer = initializers.get(gamma_initializer)
-        self.moving_mean_initializer = initializers.get(moving_mean_initializer)
-        self.moving_variance_initializer = initializers.get(moving_variance_initializer)
-        self.beta_regularizer = regularizers.get(beta_regularizer)
-        self.gamma_regularizer = regularizers.get(gamma_regularizer)
-        self.beta_constraint = constraints.get(beta_constraint)
-        self.gamma_constraint = constraints.get(gamma_constraint)
-        self.synchronized = synchronized
-        self.output_scale = float(output_scale)
-        self.supports_masking = True
-
-    def build(self, input_shape: Shape) -> None:
-        rank = len(input_shape)
-        if not 0 < abs(self.axis) < rank or input_shape[self.axis] is None:
-            raise ValueError(
-                "`axis` must name an axis of known size other than the batch axis. "
-                f"Received: axis={self.axis}, input_shape={input_shape}"
-            )
-        channels = input_shape[self.axis]
-        self.input_spec = keras.InputSpec(ndim=rank, axes={self.axis: channels})
-        self.gamma = self._add_parameter("gamma", channels) if self.scale else None
-        self.beta = self._add_parameter("beta", channels) if self.center else None
-        self.moving_mean = self._add_statistic("moving_mean", channels)
-        self.moving_variance = self._add_statistic("moving_variance", channels)
-
-    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        # Half precision is too coarse for statistics.
-        inputs = ops.cast(inputs, self._statistics_dtype)
-        if not (training and self.trainable):
-            outputs = ops.batch_normalization(
-                inputs, axis=self.axis, epsilon=self.epsilon, **self.folded("target")
-            )
-        elif mask is None:
-            outputs = self._train(inputs)
-        else:
-            raise ValueError(f"TransNorm cannot train on masked inputs. Received: mask={mask}")
-        return ops.cast(outputs, self.compute_dtype)
-
-    def compute_output_shape(self, input_shape: Shape) -> Shape:
-        return input_shape
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {
-            "axis": self.axis,
-            "momentum": self.momentum,
-            "epsilon": self.epsilon,
-            "center": self.center,
-            "scale": self.scale,
-            "beta_initializer": initializers.serialize(self.beta_initializer),
-            "gamma_initializer": initializers.serialize(self.gamma_initializer),
-            "moving_mean_initializer": initializers.serialize(self.moving_mean_initializer),
-            "moving_variance_initializer": initializers.serialize(self.moving_variance_initializer),
-            "beta_regularizer": regularizers.serialize(self.beta_regularizer),
-            "gamma_regularizer": regularizers.serialize(self.gamma_regularizer),
-            "beta_constraint": constraints.serialize(self.beta_constraint),
-            "gamma_constraint": constraints.serialize(self.gamma_constraint),
-            "synchronized": self.synchronized,
-            "output_scale": self.output_scale,
-        }
+    @property
+    def kind(self) -> str:
+        return "transnorm"
 
     @property
     def alpha(self) -> Tensor:
@@ -141,7 +53,6 @@ class TransNorm(keras.layers.Layer):
         return self._alpha(ops.copy(self.moving_mean), ops.copy(self.moving_variance))
 
     def folded(self, domain: DomainName) -> dict[str, Tensor]:
-        """The `keras.ops.batch_normalization` arguments that give `domain`'s inference output."""
         row = DOMAINS.index(domain)
         gamma, beta = self._gamma_and_beta()
         gain = self.output_scale * (1 + self.alpha)
@@ -152,67 +63,23 @@ class TransNorm(keras.layers.Layer):
             "variance": self.moving_variance[row],
         }
 
-    def _train(self, inputs: Tensor) -> Tensor:
-        outputs, mean, variance = normalize_pair(
-            self._split_domains(inputs),
+    def _normalize(self, pair: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        return normalize_pair(
+            pair,
             *self._gamma_and_beta(),
             gain=lambda mean, variance: self.output_scale * (1 + self._alpha(mean, variance)),
             epsilon=self.epsilon,
             synchronized=self.synchronized,
-            fuse=math.prod(side or 1 for side in inputs.shape[1:]) >= _FUSED_FROM_ELEMENTS,
+            fuse=self._example_size >= _FUSED_FROM_ELEMENTS,
         )
-        for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving * self.momentum + current * (1 - self.momentum))
-        return ops.reshape(outputs, ops.shape(inputs))
-
-    def _split_domains(self, inputs: Tensor) -> Tensor:
-        """Views the batch as `(2, rows, channels)`, with one more axis if channels are not last."""
-        if inputs.shape[0] is not None and (inputs.shape[0] % 2 or inputs.shape[0] == 0):
-            raise ValueError(
-                "A training batch must hold equally many source and target examples, source "
-                f"first, so its size must be even. Received: inputs.shape={tuple(inputs.shape)}"
-            )
-        shape = ops.shape(inputs)
-        axis = self.axis % len(shape)
-        # Counting the rows, instead of passing -1, makes an odd batch of dynamic size fail too.
-        rows = math.prod(shape[1:axis], start=shape[0] // 2)
-        trailing = (math.prod(shape[axis + 1 :]),) if shape[axis + 1 :] else ()
-        return ops.reshape(inputs, (2, rows, shape[axis], *trailing))
 
     def _alpha(self, mean: Tensor, variance: Tensor) -> Tensor:
-        source, target = ops.unstack(mean * ops.rsqrt(variance + self.epsilon))
-        closeness = 1 / (1 + ops.abs(source - target))
+        closeness = self._closeness(self._distance(mean, variance))
         return closeness / ops.mean(closeness)
 
-    def _gamma_and_beta(self) -> tuple[Tensor, Tensor]:
-        shape, dtype = self.moving_mean.shape[1:], self._statistics_dtype
-        gamma = ops.ones(shape, dtype) if self.gamma is None else ops.copy(self.gamma)
-        beta = ops.zeros(shape, dtype) if self.beta is None else ops.copy(self.beta)
-        return gamma, beta
+    def _distance(self, mean: Tensor, variance: Tensor) -> Tensor:
+        source, target = ops.unstack(mean * ops.rsqrt(variance + self.epsilon))
+        return ops.abs(source - target)
 
-    @property
-    def _statistics_dtype(self) -> str:
-        return keras.backend.result_type(self.variable_dtype, "float32")
-
-    def _add_parameter(self, name: str, channels: int | None) -> keras.Variable:
-        return self.add_weight(
-            name=name,
-            shape=(channels,),
-            dtype=self._statistics_dtype,
-            initializer=getattr(self, f"{name}_initializer"),
-            regularizer=getattr(self, f"{name}_regularizer"),
-            constraint=getattr(self, f"{name}_constraint"),
-            autocast=False,
-        )
-
-    def _add_statistic(self, name: str, channels: int | None) -> keras.Variable:
-        initializer = getattr(self, f"{name}_initializer")
-        return self.add_weight(
-            name=name,
-            shape=(2, channels),
-            dtype=self._statistics_dtype,
-            initializer=lambda shape, dtype: ops.stack([initializer(shape[1:], dtype)] * 2),
-            trainable=False,
-            autocast=False,
-            aggregation="mean",
-        )
+    def _closeness(self, distance: Tensor) -> Tensor:
+        return 1 / (1 + distance)

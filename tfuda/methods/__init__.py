@@ -5,12 +5,14 @@ from tfuda.methods.base import Method
 from tfuda.methods.cdan import CDAN
 from tfuda.methods.dann import DANN
 from tfuda.methods.mcc import MCC
+from tfuda.methods.mdd import MDD
 from tfuda.methods.source_only import SourceOnly
 
 METHODS: dict[str, type[Method]] = {
     "source_only": SourceOnly,
     "dann": DANN,
     "cdan": CDAN,
+    "mdd": MDD,
     "hafn": HAFN,
     "safn": SAFN,
     "mcc": MCC,

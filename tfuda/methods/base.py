@@ -1,20 +1,18 @@
 """The one training step that all methods share."""
 
 import dataclasses
-import random
 from typing import Any, ClassVar, Self, Unpack
 
 import keras
 import tensorflow as tf
 from keras import ops
 
-from tfuda.layers import TransNorm
 from tfuda.losses.entropy import entropy
 from tfuda.losses.feature_norm import feature_norms
 from tfuda.methods.options import CommonArguments, Options, require_positive
 from tfuda.methods.parts import Parts, pooling_for
 from tfuda.surgery import fold_transnorm
-from tfuda.surgery.graph import all_layers, contains, is_graph
+from tfuda.surgery.graph import is_graph
 from tfuda.training import replicas
 from tfuda.training.distributed_model import DistributedModel, Logs
 from tfuda.training.optimizer import MomentumSGD
@@ -27,7 +25,7 @@ Outputs = dict[str, Tensor]
 
 
 class Method(DistributedModel):
-    """A backbone, a bottleneck and a linear classifier, trained on batches from `tfuda.pair`.
+    """A backbone, a bottleneck and a classifier, trained on batches from `tfuda.pair`.
 
     The loss is the source's cross-entropy, plus `transfer_weight` times the method's transfer
     loss, plus `entropy_weight` times the mean target entropy, all over the global batch.
@@ -54,7 +52,7 @@ class Method(DistributedModel):
         require_positive(num_classes=num_classes)
         self.backbone = backbone
         self.num_classes = num_classes
-        self.options = self._resolve(dataclasses.replace(self.defaults, **given))
+        self.options = dataclasses.replace(self.defaults, **given).following(backbone)
         self.step = self.add_weight(
             name="step", shape=(), dtype="int64", initializer="zeros", trainable=False
         )
@@ -76,7 +74,7 @@ class Method(DistributedModel):
         members = pooling_for(features.shape, self.dtype_policy) + self._bottleneck_layers(parts)
         self.bottleneck = parts.sequence(members, name="bottleneck")
         self.bottleneck.build((None, *features.shape[1:]))
-        self.output_layer = parts.dense(self.num_classes, deviation=0.01, name="logits")
+        self.output_layer = self._classifying_layer(parts, "logits")
         self.output_layer.build((None, self.options.bottleneck_units))
         self._build_extras(parts)
 
@@ -176,6 +174,9 @@ class Method(DistributedModel):
         dense = parts.dense(self.options.bottleneck_units, deviation=0.005)
         return [dense, parts.norm(), parts.relu()]
 
+    def _classifying_layer(self, parts: Parts, name: str) -> keras.Layer:
+        return parts.dense(self.num_classes, deviation=0.01, name=name)
+
     def _build_extras(self, parts: Parts) -> None:
         """Creates the layers that only training needs."""
 
@@ -197,6 +198,10 @@ class Method(DistributedModel):
     def _uses_target(self) -> bool:
         return True
 
+    def _target_weight(self) -> Tensor:
+        """How much the target's own terms count in this step."""
+        return 1.0
+
     # The parts of a step.
 
     @property
@@ -206,18 +211,6 @@ class Method(DistributedModel):
         if getattr(self, "_has_user_metrics", False):
             stock.remove(self._test_accuracy)
         return [self._trackers["loss"], *stock]
-
-    def _resolve(self, options: Options) -> Options:
-        """Fills in the options that follow the backbone, so that a saved model keeps them."""
-        inherited = {
-            "norm": "transnorm" if contains(self.backbone, TransNorm) else "bn",
-            "synchronized": any(
-                getattr(layer, "synchronized", False) for layer in all_layers(self.backbone)
-            ),
-            "seed": random.getrandbits(30),
-        }
-        unset: dict[str, Any] = {k: v for k, v in inherited.items() if getattr(options, k) is None}
-        return dataclasses.replace(options, **unset)
 
     def _unpair(self, images: Any) -> tuple[Tensor, Tensor]:
         if not isinstance(images, tuple | list):
@@ -236,7 +229,7 @@ class Method(DistributedModel):
 
     def _forward(self, images: Tensor, training: bool | None) -> Outputs:
         features = self.bottleneck(self.backbone(images, training=training), training=training)
-        logits = self.output_layer(features)
+        logits = self.output_layer(features, training=training)
         return {"features": ops.cast(features, "float32"), "logits": ops.cast(logits, "float32")}
 
     def _forward_domains(self, source: Tensor, target: Tensor) -> tuple[Outputs, Outputs]:
@@ -262,7 +255,8 @@ class Method(DistributedModel):
             logs |= self._transfer_loss(source, target)
             logs["loss"] += self.options.transfer_weight * logs["transfer_loss"]
             if self.options.entropy_weight:
-                logs["loss"] += self.options.entropy_weight * logs["target_entropy"]
+                weight = self.options.entropy_weight * self._target_weight()
+                logs["loss"] += weight * logs["target_entropy"]
         return logs
 
     def _track(self, logs: Logs) -> Logs:

@@ -2,9 +2,15 @@
 
 import dataclasses
 import math
-from typing import Any, TypedDict
+import random
+from typing import Any, Self, TypedDict
 
-NORMS = ("transnorm", "bn")
+import keras
+
+from tfuda.layers import DOMAIN_NORMS, DomainNorm
+from tfuda.surgery.graph import all_layers
+
+HEAD_NORMS = ("bn", *DOMAIN_NORMS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -12,7 +18,8 @@ class Options:
     """The keyword arguments common to all methods. A method may have defaults of its own.
 
     Attributes:
-        norm: The head's norm, `"transnorm"` or `"bn"`. By default it follows the backbone's.
+        norm: The head's norm, `"transnorm"`, `"bn"`, or one of `tfuda.experimental`'s. By default
+            it follows the backbone's.
         total_steps: The run's length. If given, the schedules stretch to it; otherwise they are
             the published ones, made for 10,000 steps or more.
         bottleneck_units: The width of the features that are adapted.
@@ -41,8 +48,8 @@ class Options:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if self.norm not in (None, *NORMS):
-            raise ValueError(f"`norm` must be one of {NORMS}. Received: norm={self.norm!r}")
+        if self.norm not in (None, *HEAD_NORMS):
+            raise ValueError(f"`norm` must be one of {HEAD_NORMS}. Received: norm={self.norm!r}")
         if not 0 <= self.dropout < 1:
             raise ValueError(
                 f"`dropout` must be at least 0 and below 1. Received: dropout={self.dropout}"
@@ -57,6 +64,17 @@ class Options:
         ):
             if not 0 <= (value := getattr(self, name)) < math.inf:
                 raise ValueError(f"`{name}` must be 0 or more. Received: {name}={value}")
+
+    def following(self, backbone: keras.Model) -> Self:
+        """Fills in the options that were left open, so that a saved model keeps them."""
+        layers = all_layers(backbone)
+        inherited = {
+            "norm": next((layer.kind for layer in layers if isinstance(layer, DomainNorm)), "bn"),
+            "synchronized": any(getattr(layer, "synchronized", False) for layer in layers),
+            "seed": random.getrandbits(30),
+        }
+        unset: dict[str, Any] = {k: v for k, v in inherited.items() if getattr(self, k) is None}
+        return dataclasses.replace(self, **unset)
 
 
 class CommonArguments(TypedDict, total=False):

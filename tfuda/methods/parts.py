@@ -5,7 +5,7 @@ import random
 import keras
 from keras import layers
 
-from tfuda.layers import TransNorm
+from tfuda.layers import DOMAIN_NORMS
 from tfuda.methods.options import Options
 from tfuda.types import Shape
 
@@ -31,11 +31,13 @@ class Parts:
             initializer = keras.initializers.RandomNormal(0.0, deviation, self.next_seed())
         return layers.Dense(units, kernel_initializer=initializer, name=name, dtype=self.policy)
 
-    def norm(self, output_scale: float = 1.0) -> keras.Layer:
-        shared = {"synchronized": self.options.synchronized, "dtype": self.policy}
-        if self.options.norm == "bn":
-            return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, name="head_norm", **shared)
-        return TransNorm(output_scale=output_scale, name="head_norm", **shared)
+    def norm(self, name: str = "head_norm", transnorm_scale: float = 1.0) -> keras.Layer:
+        kind = self.options.norm or "bn"
+        shared = {"synchronized": self.options.synchronized, "dtype": self.policy, "name": name}
+        if kind == "bn":
+            return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, **shared)
+        output_scale = transnorm_scale if kind.startswith("transnorm") else 1.0
+        return DOMAIN_NORMS[kind](output_scale=output_scale, **shared)
 
     def relu(self) -> keras.Layer:
         return layers.Activation("relu", dtype=self.policy)

@@ -5,7 +5,7 @@ from typing import Unpack
 import keras
 from keras import ops
 
-from tfuda.layers import TransNorm
+from tfuda.layers import DOMAIN_NORMS, DomainNorm
 from tfuda.methods.base import Logs, Method, Outputs
 from tfuda.methods.options import CommonArguments
 from tfuda.surgery.graph import contains
@@ -23,8 +23,8 @@ class SourceOnly(Method):
     def __init__(
         self, backbone: keras.Model, num_classes: int, **arguments: Unpack[CommonArguments]
     ) -> None:
-        wants_transnorm = arguments.get("norm") == "transnorm" or contains(backbone, TransNorm)
-        if wants_transnorm and not arguments.get("entropy_weight"):
+        needs_target = arguments.get("norm") in DOMAIN_NORMS or contains(backbone, DomainNorm)
+        if needs_target and not arguments.get("entropy_weight"):
             raise ValueError(
                 "SourceOnly never sees the target, which TransNorm needs. Pass the backbone as it "
                 f"was before `replace_batchnorm`, and no `norm`. Received: backbone={backbone.name}"

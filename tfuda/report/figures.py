@@ -72,7 +72,7 @@ def feature_norms(arrays: Arrays) -> Figure:
 def embeddings(arrays: Arrays, num_classes: int) -> Figure:
     """t-SNE of each model's features. The target is coloured by predicted class, not by label."""
     figure = Figure((_WIDTH, 7.6))
-    palette = _class_palette(num_classes)
+    palette = class_palette(num_classes)
     for column, (model, title) in zip(figure.subplots(2, 2).T, _MODELS.items(), strict=True):
         source, target = (arrays[f"{model}_{domain}_features"] for domain in DOMAINS)
         points = np.split(_embed(np.concatenate([source, target])), [len(source)])
@@ -156,7 +156,7 @@ def confusion(arrays: Arrays, class_names: Sequence[str]) -> Figure | None:
     return figure
 
 
-def _class_palette(count: int) -> np.ndarray:
+def class_palette(count: int) -> np.ndarray:
     maps = ["tab10"] if count <= 10 else ["tab20", "tab20b", "tab20c"]
     colours = np.concatenate([matplotlib.colormaps[name](range(20)) for name in maps])
     return colours[np.arange(count) % len(colours)]

@@ -7,7 +7,12 @@ from tfuda.errors import some_of
 
 Metrics = dict[str, Any]
 
-_SPELLINGS = {"source_only": "Source only", "transnorm": "TransNorm", "bn": "BN"}
+_SPELLINGS = {
+    "source_only": "Source only",
+    "transnorm": "TransNorm",
+    "adabn": "AdaBN",
+    "autodial": "AutoDIAL",
+}
 
 
 def model_name(metrics: Metrics) -> str:
@@ -32,6 +37,13 @@ def is_own_baseline(metrics: Metrics) -> bool:
 
 
 def result_lines(metrics: Metrics) -> list[str]:
+    lines = _headline(metrics)
+    if metrics.get("ten_crop_accuracy") is not None:
+        lines.append(f"With ten crops an image: {metrics['ten_crop_accuracy']:.1%}.")
+    return lines
+
+
+def _headline(metrics: Metrics) -> list[str]:
     accuracy, baseline = metrics["target_accuracy"], metrics["baseline"]
     if is_own_baseline(metrics):
         if accuracy is None:

@@ -10,7 +10,7 @@ import keras
 import tensorflow as tf
 
 from tfuda.files import remove_partial_files, staged
-from tfuda.layers import TransNorm
+from tfuda.layers import DomainNorm
 from tfuda.methods import Method
 from tfuda.serving.signatures import serving_signatures
 from tfuda.serving.warmup import write_warmup_requests
@@ -46,7 +46,7 @@ def export_saved_model(
     """
     if isinstance(model, Method):
         model = model.classifier()
-    elif contains(model, TransNorm):
+    elif contains(model, DomainNorm):
         model = fold_transnorm(model)
     model = fuse_for_inference(model)
     size = (image_size, image_size) if image_size else _image_size(model)

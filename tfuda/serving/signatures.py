@@ -44,7 +44,8 @@ def serving_signatures(
         return respond(image_bytes, lambda: tf.map_fn(load, image_bytes, fn_output_signature=image))
 
     def from_pixels(images: Tensor) -> dict[str, Tensor]:
-        return respond(images, lambda: resize(images, size))
+        fits = tf.reduce_all(tf.equal(tf.shape(images)[1:3], size))
+        return respond(images, lambda: tf.cond(fits, lambda: images, lambda: resize(images, size)))
 
     inputs = {
         "serving_default": (from_bytes, tf.TensorSpec((None,), tf.string, "image_bytes")),

@@ -2,7 +2,7 @@
 
 import keras
 
-from tfuda.layers import GradientReversal, L2PreservedDropout, TransNorm
+from tfuda.layers import DomainNorm, GradientReversal, L2PreservedDropout
 from tfuda.surgery.rewrite import Replacement, rewrite
 from tfuda.types import DOMAINS, DomainName
 
@@ -22,10 +22,10 @@ def fold_transnorm(model: keras.Model, domain: DomainName = "target") -> keras.M
             return Replacement(
                 keras.layers.Identity(name=layer.name, dtype=layer.dtype_policy.name)
             )
-        if not isinstance(layer, TransNorm):
+        if not isinstance(layer, DomainNorm):
             return None
         # Alpha needs a gamma to go into, whether the layer had one or not.
-        config = layer.get_config() | {"scale": True}
+        config = DomainNorm.get_config(layer) | {"scale": True}
         del config["output_scale"]
         folded = layer.folded(domain)
         if not layer.center:

@@ -1,4 +1,4 @@
-"""Batch normalization to TransNorm."""
+"""Batch normalization to TransNorm, or to a norm that it is compared with."""
 
 import math
 from collections.abc import Callable
@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras.layers import BatchNormalization
 
-from tfuda.layers import TransNorm
+from tfuda.layers import DOMAIN_NORMS, AutoDIAL
 from tfuda.surgery.graph import all_layers
 from tfuda.surgery.rewrite import Replacement, UnreachableLayerError, rewrite
 
@@ -37,11 +37,34 @@ def replace_batchnorm(
     Raises:
         ValueError: If there is no layer to replace, or a chosen layer cannot be replaced.
     """
+    return replace_batchnorm_with(
+        "transnorm",
+        model,
+        predicate,
+        momentum=momentum,
+        preserve_outputs=preserve_outputs,
+        synchronized=synchronized,
+    )
+
+
+def replace_batchnorm_with(
+    norm: str,
+    model: keras.Model,
+    predicate: Callable[[BatchNormalization], bool] | None = None,
+    *,
+    momentum: float | None = 0.9,
+    preserve_outputs: bool = True,
+    synchronized: bool | None = None,
+) -> keras.Model:
+    """`tfuda.replace_batchnorm` for `"autodial"`, or an ablation such as `"transnorm:softmax"`."""
+    if norm not in DOMAIN_NORMS:
+        raise ValueError(f"`norm` must be one of {tuple(DOMAIN_NORMS)}. Received: norm={norm!r}")
+    is_autodial = DOMAIN_NORMS[norm] is AutoDIAL
 
     def chosen(layer: keras.Layer) -> bool:
         return isinstance(layer, BatchNormalization) and (predicate is None or predicate(layer))
 
-    def to_transnorm(layer: keras.Layer) -> Replacement | None:
+    def to_domain_norm(layer: keras.Layer) -> Replacement | None:
         if not chosen(layer):
             return None
         if getattr(layer, "renorm", False) or type(layer).call is not BatchNormalization.call:
@@ -52,18 +75,20 @@ def replace_batchnorm(
             )
         config = BatchNormalization.get_config(layer)
         config = {key: value for key, value in config.items() if not key.startswith("renorm")}
-        config["output_scale"] = 0.5 if preserve_outputs else 1.0
+        config["output_scale"] = 0.5 if preserve_outputs and not is_autodial else 1.0
         if momentum is not None:
             config["momentum"] = momentum
         if synchronized is not None:
             config["synchronized"] = synchronized
+        replacement = DOMAIN_NORMS[norm](**config)
         if not layer.built:
-            return Replacement(TransNorm.from_config(config))
+            return Replacement(replacement)
         parameters = [weight for weight in (layer.gamma, layer.beta) if weight is not None]
+        parameters += [1.0] * is_autodial
         statistics = [
             np.stack([value.numpy()] * 2) for value in (layer.moving_mean, layer.moving_variance)
         ]
-        return Replacement(TransNorm.from_config(config), parameters + statistics)
+        return Replacement(replacement, parameters + statistics)
 
     if not any(map(chosen, all_layers(model))):
         which = "" if predicate is None else " that `predicate` chooses"
@@ -72,7 +97,7 @@ def replace_batchnorm(
             f'with `norm="transnorm"` to adapt the head\'s norm alone. Received: model={model.name}'
         )
     try:
-        copy = rewrite(model, to_transnorm)
+        copy = rewrite(model, to_domain_norm)
     except UnreachableLayerError as error:
         raise UnreachableLayerError(
             f"{error} Or write `tfuda.TransNorm` there yourself, or leave the layer out with "
@@ -87,4 +112,5 @@ def replace_batchnorm(
 
 
 def _count_parameters(model: keras.Model) -> int:
-    return sum(math.prod(weight.shape) for weight in model.trainable_weights)
+    # Scalars are left out, because AutoDIAL adds one to each layer.
+    return sum(math.prod(weight.shape) for weight in model.trainable_weights if weight.ndim)

@@ -6,7 +6,7 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import keras
@@ -23,6 +23,7 @@ from tfuda.training.interrupts import Interrupted, deferred_signals
 logger = logging.getLogger(__name__)
 
 _CURVE_POINTS = 100
+_WATCHED_POINTS = 10
 _LONGEST_UNSAVED_SECONDS = 600
 
 # Makes one worker's batches, from the first step that is wanted.
@@ -36,6 +37,7 @@ class Loop:
     Attributes:
         title: For the progress bar.
         announce_pace: Is told the seconds a step takes, and the steps left, as soon as known.
+        watch: Adds to the curves, which then have fewer points, as it may be slow.
     """
 
     model: keras.Model
@@ -47,6 +49,7 @@ class Loop:
     tensorboard_dir: Path
     title: str
     announce_pace: Callable[[float, int], None] = lambda seconds, steps: None
+    watch: Callable[[], Mapping[str, float]] | None = None
 
     def run(self) -> Curves:
         with self.devices.strategy.scope():
@@ -65,7 +68,7 @@ class Loop:
             )
         )
         self.model.make_train_function()
-        point_every = max(self.steps // _CURVE_POINTS, 1)
+        point_every = max(self.steps // (_WATCHED_POINTS if self.watch else _CURVE_POINTS), 1)
         last_save = time.monotonic()
         with progress.task(self.title, self.steps) as update:
             note = ""
@@ -79,7 +82,8 @@ class Loop:
                     self.announce_pace(time.monotonic() - began, self.steps - step)
                 is_last = step == self.steps
                 if step % point_every == 0 or is_last:
-                    writer.add({"step": step} | {name: float(log) for name, log in logs.items()})
+                    point = {"step": step} | {name: float(log) for name, log in logs.items()}
+                    writer.add({**point, **(self.watch() if self.watch else {})})
                     note = f"loss {logs['loss']:.3f}, source {logs['source_accuracy']:.0%}"
                     self.model.reset_metrics()
                 update(step, note)

@@ -1,0 +1,83 @@
+"""Scores by which to compare models without target labels."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tfuda.evaluation.distance import target_odds
+
+_NEIGHBOURHOOD_TEMPERATURE = 0.05
+
+
+@dataclasses.dataclass(frozen=True)
+class Evidence:
+    """What a scorer may see of one model, on random samples of the domains.
+
+    Attributes:
+        held_out_features, held_out_errors: Of source images that the model did not train on; an
+            error is 1 for a wrong class and 0 otherwise. Both may be empty.
+    """
+
+    target_probabilities: np.ndarray
+    target_features: np.ndarray
+    source_features: np.ndarray
+    held_out_features: np.ndarray
+    held_out_errors: np.ndarray
+
+
+class Scorer(NamedTuple):
+    """`measure` gives None where the evidence is too thin."""
+
+    measure: Callable[[Evidence], float | None]
+    higher_is_better: bool
+
+
+def deep_embedded_validation(evidence: Evidence) -> float | None:
+    """The held-out source error, reweighted to resemble the target (You et al., ICML 2019)."""
+    if not len(evidence.held_out_errors):
+        return None
+    source, target = evidence.source_features, evidence.target_features
+    weights = len(source) / len(target) * target_odds(source, target, evidence.held_out_features)
+    return importance_weighted_risk(weights, evidence.held_out_errors)
+
+
+def importance_weighted_risk(weights: np.ndarray, losses: np.ndarray) -> float:
+    """`mean(w L) + eta (mean(w) - 1)` with `eta = -Cov(w L, w) / Var(w)`, or 0 for equal `w`."""
+    weighted, deviations = weights * losses, weights - weights.mean()
+    is_constant = np.ptp(weights) <= 1e-9 * weights.max()
+    eta = 0.0 if is_constant else -np.mean(weighted * deviations) / np.mean(deviations**2)
+    return float(weighted.mean() + eta * (weights.mean() - 1))
+
+
+def information_maximization(evidence: Evidence) -> float:
+    """The entropy of the mean prediction, less the mean entropy. It rewards an even spread."""
+    probabilities = evidence.target_probabilities
+    return float(_entropy(probabilities.mean(axis=0)) - _entropy(probabilities).mean())
+
+
+def soft_neighbourhood_density(evidence: Evidence) -> float | None:
+    """The mean entropy of each prediction's softmax of similarities (Saito et al., ICCV 2021)."""
+    probabilities = evidence.target_probabilities
+    if len(probabilities) < 2:
+        return None
+    directions = probabilities / np.linalg.norm(probabilities, axis=1, keepdims=True)
+    closeness = np.exp((directions @ directions.T - 1) / _NEIGHBOURHOOD_TEMPERATURE)
+    np.fill_diagonal(closeness, 0)
+    return float(_entropy(closeness / closeness.sum(axis=1, keepdims=True)).mean())
+
+
+SCORERS = {
+    "dev": Scorer(deep_embedded_validation, higher_is_better=False),
+    "information_maximization": Scorer(information_maximization, higher_is_better=True),
+    "soft_neighbourhood_density": Scorer(soft_neighbourhood_density, higher_is_better=True),
+}
+
+
+def all_scores(evidence: Evidence) -> dict[str, float | None]:
+    return {name: scorer.measure(evidence) for name, scorer in SCORERS.items()}
+
+
+def _entropy(probabilities: np.ndarray) -> np.ndarray:
+    return -np.sum(probabilities * np.log(np.maximum(probabilities, 1e-30)), axis=-1)

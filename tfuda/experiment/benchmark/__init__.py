@@ -1,0 +1,1 @@
+"""Many runs, and their tables beside the papers'."""

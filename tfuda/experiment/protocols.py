@@ -1,0 +1,139 @@
+"""The papers' ways to cut a task out of a data set. Some are defined by the target's labels."""
+
+import csv
+import dataclasses
+import re
+
+import numpy as np
+
+from tfuda.data.classes import match_names
+from tfuda.errors import InputError, some_of
+from tfuda.experiment.domains import Domains, TargetKey
+from tfuda.experiment.settings import Settings
+
+# Each data set's number of classes, and those of its partial target, in alphabetical order.
+STANDARD_SPLITS = {
+    "office31": (31, (0, 1, 5, 10, 11, 12, 15, 16, 17, 22)),
+    "officehome": (65, range(25)),
+    "visda": (12, range(6)),
+}
+
+
+def apply_protocols(
+    settings: Settings, domains: Domains, key: TargetKey
+) -> tuple[Domains, TargetKey]:
+    if settings.target_classes:
+        kept = parse_classes("target_classes", settings.target_classes, domains.class_names)
+        domains, key = keep_target(domains, key, np.isin(key.labels, kept))
+        _require_labelled_target("target_classes", key, 1)
+    if settings.source_classes:
+        kept = parse_classes("source_classes", settings.source_classes, domains.class_names)
+        domains, key = _keep_source_classes(domains, key, kept)
+    if settings.labelled_share:
+        domains, key = _label_part_of_the_target(domains, key, settings.labelled_share)
+    if settings.holdout:
+        domains = _hold_out(domains, settings.holdout)
+    return domains, key
+
+
+def parse_classes(flag: str, text: str, class_names: list[str]) -> list[int]:
+    """A standard split, or names, positions and ranges of positions, separated by commas."""
+    split = STANDARD_SPLITS.get(re.sub(r"[\W_]|2017", "", text.lower()))
+    if split and text not in class_names:
+        if split[0] != len(class_names):
+            raise InputError(
+                f"--{flag}={text} is for a source of {split[0]} classes, not {len(class_names)}."
+            )
+        return list(split[1])
+    if re.fullmatch(r"[\d\s]+", text):
+        text = ",".join(text.split())
+    items = [item.strip() for item in next(csv.reader([text], skipinitialspace=True))]
+    named = match_names(class_names, items)
+    # Where classes are named by numbers, a number must not silently mean a position.
+    has_numeric_names = all(name.isdecimal() for name in class_names)
+    chosen: set[int] = set()
+    for item in filter(None, items):
+        span = re.fullmatch(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", item)
+        if item in named:
+            found = [class_names.index(named[item])]
+        elif span and (has_numeric_names or int(span[2] or span[1]) < len(class_names)):
+            numbers = map(int, class_names) if has_numeric_names else range(len(class_names))
+            low, high = int(span[1]), int(span[2] or span[1])
+            found = [index for index, number in enumerate(numbers) if low <= number <= high]
+        else:
+            found = []
+        if not found:
+            raise InputError(
+                f"--{flag}: the source has no class '{item}'. Its {len(class_names)} classes are "
+                f"{some_of(class_names)}. Give names, positions from 0, or a standard split "
+                f"({', '.join(STANDARD_SPLITS)})."
+            )
+        chosen.update(found)
+    return sorted(chosen)
+
+
+def keep_target(domains: Domains, key: TargetKey, keep: np.ndarray) -> tuple[Domains, TargetKey]:
+    paths = [key.paths[position] for position in np.flatnonzero(keep)]
+    return (
+        dataclasses.replace(domains, target=domains.target.where(keep)),
+        dataclasses.replace(key, paths=paths, labels=key.labels[keep]),
+    )
+
+
+def _require_labelled_target(flag: str, key: TargetKey, classes: int) -> None:
+    if len(set(key.labels.tolist()) - {-1}) < classes:
+        raise InputError(
+            f"--{flag} picks target images by their labels, and finds too few. It is for "
+            "benchmarks; if an unlabelled target simply lacks some classes, leave it out."
+        )
+
+
+def _keep_source_classes(
+    domains: Domains, key: TargetKey, kept: list[int]
+) -> tuple[Domains, TargetKey]:
+    if len(kept) < 2:
+        raise InputError("--source_classes must leave at least two classes.")
+    # The extra entry at the end keeps -1, for no label, as it is.
+    renumbered = np.full(len(domains.class_names) + 1, -1, "int32")
+    renumbered[kept] = np.arange(len(kept))
+    labels = renumbered[domains.source_labels]
+    names = [domains.class_names[index] for index in kept]
+    lost = [domains.class_names[k] for k in np.unique(key.labels) if k >= 0 and k not in kept]
+    return (
+        Domains(domains.source.where(labels >= 0), labels[labels >= 0], domains.target, names),
+        TargetKey(key.paths, renumbered[key.labels], key.unknown_classes + lost),
+    )
+
+
+def _label_part_of_the_target(
+    domains: Domains, key: TargetKey, share: float
+) -> tuple[Domains, TargetKey]:
+    _require_labelled_target("labelled_share", key, 2)
+    chosen = _first_of_each_class(key.labels, share)
+    if chosen.all():
+        raise InputError(f"--labelled_share={share} leaves no target image to score.")
+    labelled = dataclasses.replace(
+        domains, source=domains.target.where(chosen), source_labels=key.labels[chosen]
+    )
+    present = np.unique(key.labels[chosen]).tolist()
+    return _keep_source_classes(*keep_target(labelled, key, ~chosen), present)
+
+
+def _hold_out(domains: Domains, share: float) -> Domains:
+    held_out = ~_first_of_each_class(domains.source_labels, 1 - share)
+    order = np.argsort(held_out, kind="stable")
+    return dataclasses.replace(
+        domains,
+        source=domains.source.where(order),
+        source_labels=domains.source_labels[order],
+        held_out=int(held_out.sum()),
+    )
+
+
+def _first_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
+    """Marks at least one image of each class. Images are in hash order, so the pick is random."""
+    chosen = np.zeros(len(labels), bool)
+    by_class = np.argsort(labels, kind="stable")
+    for members in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
+        chosen[members[: max(round(share * len(members)), 1)]] = True
+    return chosen & (labels >= 0)
