@@ -46,6 +46,9 @@ def test_the_guide(users_files, tfuda_command):
                 if "--backbone=mine.keras" in flags
                 else ["--steps=50", "--image_size=64"]
             )
+        if name == "verify":
+            sheet = Path("runs/shop/spot_check.csv")
+            sheet.write_text(sheet.read_text("utf-8").replace(",\n", ",mug\n"), "utf-8")
         status, output = tfuda_command(name, *flags)
         assert status == 0, output
     in_training = {name: label for name, (label, _) in predictions_by_name("runs/shop").items()}

@@ -73,6 +73,15 @@ def test_narrowing_either_domain_keeps_images_and_labels_together(workspace):
     assert list(key.labels) == list(colours(domains.target) - 1)
 
 
+def test_a_long_tail(workspace):
+    domains, key = task(target_imbalance=4)
+    assert (
+        np.bincount(colours(domains.target)).tolist()
+        == np.bincount(key.labels).tolist()
+        == [8, 4, 2]
+    )
+
+
 def test_a_few_labelled_target_images_become_the_source_and_are_not_scored(workspace):
     domains, key = task(method="source_only", labelled_share=0.05, target_classes="bike,pen")
     assert (domains.class_names, len(domains.target)) == (["bike", "pen"], 14)
@@ -92,7 +101,7 @@ def test_an_unlabelled_target_cannot_be_narrowed(workspace):
 def test_held_out_and_unshared_images_are_never_drawn_and_ten_crops_are_averaged(
     workspace, no_report, monkeypatch
 ):
-    from tfuda.experiment import inference, trainer
+    from tfuda.experiment import selection, trainer
 
     seen = {}
 
@@ -103,7 +112,7 @@ def test_held_out_and_unshared_images_are_never_drawn_and_ten_crops_are_averaged
         return record
 
     monkeypatch.setattr(trainer, "Batches", spy("batches", trainer.Batches))
-    monkeypatch.setattr(inference, "observe", spy("outcomes", inference.observe))
+    monkeypatch.setattr(selection, "observe", spy("outcomes", selection.observe))
     given = {"holdout": 0.25, "target_share": 0.5, "ten_crop": True, "resize_to": 20}
     result = tfuda.train(**TINY_RUN | given | {"norm": "adabn"})
     assert np.bincount(seen["batches"].labels).tolist() == [6, 6, 6]

@@ -34,7 +34,9 @@ def test_the_report_of_a_fine_tuned_run_is_complete_and_self_contained(finished_
     assert page.select("h2")[-2].text == "Accuracy uses target labels"
 
     rows = sorted(read_table(finished_run / "predictions.csv"), key=lambda row: row["confidence"])
-    assert page.select_one("figcaption").text.endswith(Path(rows[0]["path"]).name)
+    assert page.select_one("figure:not(.spot-check) figcaption").text.endswith(
+        Path(rows[0]["path"]).name
+    )
 
 
 def test_names_stay_text(workspace):

@@ -20,6 +20,7 @@ from tfuda.experiment.predict import predict
 from tfuda.experiment.resolve import default_export_dir, resolve
 from tfuda.experiment.run import run
 from tfuda.experiment.settings import FIELDS
+from tfuda.experiment.spot_check import verify
 from tfuda.report.summary import result_lines, warnings_about
 from tfuda.serving import export_saved_model
 from tfuda.training.interrupts import Interrupted
@@ -43,6 +44,12 @@ class _ExportFlags:
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class _VerifyFlags:
+    run: str = declare("The folder of a finished run.")
+    labels: str = declare("The filled-in table. By default the run's own spot_check.csv.")
+
+
 def _train(given: dict[str, Any], from_flagfile: set[str]) -> None:
     result = run(resolve(given, from_flagfile))
     if not result:
@@ -53,6 +60,8 @@ def _train(given: dict[str, Any], from_flagfile: set[str]) -> None:
     places = {"Run": folder.path, "Report": folder.report, "SavedModel": result["saved_model"]}
     if not folder.report.exists():
         del places["Report"]
+    if result.get("spot_check"):
+        places["Spot check"] = f"fill in {folder.spot_check}, then run tfuda verify"
     lines = [*result_lines(result), *(f"{name}: {place}" for name, place in places.items())]
     print(printable("\n".join(lines)))
 
@@ -68,6 +77,10 @@ def _export(given: dict[str, Any], from_flagfile: set[str]) -> None:
     export_dir = given.get("export_dir", default_export_dir(folder.path))
     version = export_saved_model(folder.read_model(), export_dir, class_names)
     print(printable(f"SavedModel: {version}"))
+
+
+def _verify(given: dict[str, Any], from_flagfile: set[str]) -> None:
+    print("\n".join(verify(**given).lines()))
 
 
 def _benchmark(given: dict[str, Any], from_flagfile: set[str]) -> None:
@@ -98,6 +111,12 @@ COMMANDS = {
     ),
     "export": Command(
         "Write a finished run's SavedModel.", _fields(_ExportFlags), _export, ("run",)
+    ),
+    "verify": Command(
+        "Estimate a run's gain from its filled-in spot check.",
+        _fields(_VerifyFlags),
+        _verify,
+        ("run",),
     ),
     "benchmark": Command(
         "Run tasks x methods x norms x seeds, and tabulate them. It takes train's flags too; "

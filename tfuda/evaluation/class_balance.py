@@ -18,6 +18,12 @@ def effective_classes(shares: np.ndarray) -> float:
     return float(np.exp(-np.sum(present * np.log(present))))
 
 
+def evenness(shares: np.ndarray, images: int) -> float:
+    """The effective share of the classes, with Miller and Madow's correction for few images."""
+    bias = (np.count_nonzero(shares) - 1) / (2 * images)
+    return effective_classes(shares) * float(np.exp(bias)) / len(shares)
+
+
 def scarce_classes(shares: np.ndarray) -> np.ndarray:
     return np.flatnonzero(shares < _SCARCE_SHARE / len(shares))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfuda.evaluation.distance import target_odds
+from tfuda.evaluation.neighbours import agreement
 
 _NEIGHBOURHOOD_TEMPERATURE = 0.05
 
@@ -18,6 +19,8 @@ class Evidence:
     Attributes:
         held_out_features, held_out_errors: Of source images that the model did not train on; an
             error is 1 for a wrong class and 0 otherwise. Both may be empty.
+        neighbours: For each row of `target_probabilities`, the rows of the images most like it.
+            They are the same for all the models that are compared.
     """
 
     target_probabilities: np.ndarray
@@ -25,6 +28,7 @@ class Evidence:
     source_features: np.ndarray
     held_out_features: np.ndarray
     held_out_errors: np.ndarray
+    neighbours: np.ndarray
 
 
 class Scorer(NamedTuple):
@@ -68,10 +72,18 @@ def soft_neighbourhood_density(evidence: Evidence) -> float | None:
     return float(_entropy(closeness / closeness.sum(axis=1, keepdims=True)).mean())
 
 
+def neighbour_agreement(evidence: Evidence) -> float | None:
+    """How often similar target images get the same class, from 0 for chance to 1."""
+    if not evidence.neighbours.size:
+        return None
+    return agreement(evidence.target_probabilities.argmax(axis=1), evidence.neighbours)
+
+
 SCORERS = {
     "dev": Scorer(deep_embedded_validation, higher_is_better=False),
     "information_maximization": Scorer(information_maximization, higher_is_better=True),
     "soft_neighbourhood_density": Scorer(soft_neighbourhood_density, higher_is_better=True),
+    "neighbour_agreement": Scorer(neighbour_agreement, higher_is_better=True),
 }
 
 

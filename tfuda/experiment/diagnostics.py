@@ -11,7 +11,7 @@ from tfuda.data.images import Images
 from tfuda.data.resize import resize
 from tfuda.experiment.domains import TargetKey
 from tfuda.experiment.folder import FORMAT_VERSION
-from tfuda.experiment.inference import Outcomes
+from tfuda.experiment.selection import Observed
 from tfuda.experiment.trainer import Trained, Trainer
 from tfuda.files import staged
 from tfuda.layers import TransNorm
@@ -26,24 +26,21 @@ _IMAGES_PER_DOMAIN = 2
 
 
 def write_diagnostics(
-    path: Path,
-    trained: Trained,
-    adapted: Outcomes,
-    baseline: Outcomes,
-    trainer: Trainer,
-    key: TargetKey,
+    path: Path, adapted: Observed, baseline: Observed, key: TargetKey, spot_check: np.ndarray
 ) -> None:
-    domains = trainer.domains
+    trained, trainer, domains = adapted.trained, adapted.trainer, adapted.trainer.domains
+    doubtful = np.argsort(adapted.outcomes.target.confidence, kind="stable")[:_DOUBTFUL_IMAGES]
     arrays = {
         "format_version": np.array(FORMAT_VERSION),
-        "source_labels": domains.source_labels[: len(adapted.source.features)],
+        "source_labels": domains.source_labels[: len(adapted.outcomes.source.features)],
         "target_labels": key.labels,
         **{f"curve_{name}": np.array(values) for name, values in trained.curves.items()},
-        **_doubtful_images(adapted, domains.target, key),
+        **_gallery("doubtful", doubtful, domains.target, key),
+        **_gallery("spot_check", spot_check, domains.target, key),
         **_alphas(trained),
         **_channel_maps(trained, trainer),
     }
-    for name, outcomes in (("adapted", adapted), ("baseline", baseline)):
+    for name, outcomes in (("adapted", adapted.outcomes), ("baseline", baseline.outcomes)):
         arrays[f"{name}_classes"] = outcomes.target.classes
         arrays[f"{name}_confidence"] = outcomes.target.confidence
         arrays |= {f"{name}_{d}_features": getattr(outcomes, d).features for d in DOMAINS}
@@ -55,16 +52,17 @@ def _thumbnails(images: np.ndarray) -> np.ndarray:
     return resize(images, (_THUMBNAIL_SIZE, _THUMBNAIL_SIZE)).numpy()
 
 
-def _doubtful_images(adapted: Outcomes, target: Images, key: TargetKey) -> dict[str, np.ndarray]:
-    positions = np.argsort(adapted.target.confidence, kind="stable")[:_DOUBTFUL_IMAGES]
+def _gallery(
+    name: str, positions: np.ndarray, target: Images, key: TargetKey
+) -> dict[str, np.ndarray]:
+    if not len(positions):
+        return {}
     # The report is passed around, so it keeps the folders above the target to itself.
     shared = len(os.path.commonpath({os.path.dirname(path) for path in key.paths}))
     return {
-        "doubtful_positions": positions,
-        "doubtful_names": np.array(
-            [key.paths[index][shared:].lstrip("/\\") for index in positions]
-        ),
-        "doubtful_thumbnails": _thumbnails(target.read(positions)),
+        f"{name}_positions": positions,
+        f"{name}_names": np.array([key.paths[index][shared:].lstrip("/\\") for index in positions]),
+        f"{name}_thumbnails": _thumbnails(target.read(positions)),
     }
 
 

@@ -13,14 +13,13 @@ from tfuda.data.resize import VIEWS, resize_and_crop_layers
 from tfuda.data.rows import Reader
 from tfuda.errors import InputError
 from tfuda.evaluation.scorers import Evidence
-from tfuda.experiment.trainer import Trained, Trainer
+from tfuda.experiment.trainer import SCORED_SIZE, Trained, Trainer
 from tfuda.surgery.graph import calls
 from tfuda.surgery.rewrite import rewrite
 from tfuda.types import DomainName
 
 # Images are in the order of their hashes, so the first ones are a random sample.
 SAMPLE_SIZE = 600
-SCORED_SIZE = 3000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Outcomes:
     held_out: Outcome | None
     held_out_errors: np.ndarray
     ten_crop: Outcome | None
+    neighbours: np.ndarray
 
     @property
     def evidence(self) -> Evidence:
@@ -51,6 +51,7 @@ class Outcomes:
             self.source.features,
             self.held_out.features if self.held_out else self.source.features[:0],
             self.held_out_errors,
+            self.neighbours,
         )
 
 
@@ -73,6 +74,7 @@ def observe(trained: Trained, trainer: Trainer) -> Outcomes:
         held_out,
         held_out.classes != domains.source_labels[unseen] if held_out else np.zeros(0),
         outcome("target", everything, VIEWS) if settings.ten_crop else None,
+        trainer.neighbours,
     )
 
 

@@ -24,8 +24,12 @@ def apply_protocols(
 ) -> tuple[Domains, TargetKey]:
     if settings.target_classes:
         kept = parse_classes("target_classes", settings.target_classes, domains.class_names)
-        domains, key = keep_target(domains, key, np.isin(key.labels, kept))
+        domains, key = _keep_target(domains, key, np.isin(key.labels, kept))
         _require_labelled_target("target_classes", key, 1)
+    if settings.target_imbalance:
+        _require_labelled_target("target_imbalance", key, 2)
+        shares = np.geomspace(1, 1 / settings.target_imbalance, len(domains.class_names))
+        domains, key = _keep_target(domains, key, _first_of_each_class(key.labels, shares))
     if settings.source_classes:
         kept = parse_classes("source_classes", settings.source_classes, domains.class_names)
         domains, key = _keep_source_classes(domains, key, kept)
@@ -72,7 +76,7 @@ def parse_classes(flag: str, text: str, class_names: list[str]) -> list[int]:
     return sorted(chosen)
 
 
-def keep_target(domains: Domains, key: TargetKey, keep: np.ndarray) -> tuple[Domains, TargetKey]:
+def _keep_target(domains: Domains, key: TargetKey, keep: np.ndarray) -> tuple[Domains, TargetKey]:
     paths = [key.paths[position] for position in np.flatnonzero(keep)]
     return (
         dataclasses.replace(domains, target=domains.target.where(keep)),
@@ -116,7 +120,7 @@ def _label_part_of_the_target(
         domains, source=domains.target.where(chosen), source_labels=key.labels[chosen]
     )
     present = np.unique(key.labels[chosen]).tolist()
-    return _keep_source_classes(*keep_target(labelled, key, ~chosen), present)
+    return _keep_source_classes(*_keep_target(labelled, key, ~chosen), present)
 
 
 def _hold_out(domains: Domains, share: float) -> Domains:
@@ -130,10 +134,11 @@ def _hold_out(domains: Domains, share: float) -> Domains:
     )
 
 
-def _first_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
-    """Marks at least one image of each class. Images are in hash order, so the pick is random."""
+def _first_of_each_class(labels: np.ndarray, share: float | np.ndarray) -> np.ndarray:
+    """Marks a share, and at least one, of each class. In hash order, the first are random."""
     chosen = np.zeros(len(labels), bool)
     by_class = np.argsort(labels, kind="stable")
     for members in np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1):
-        chosen[members[: max(round(share * len(members)), 1)]] = True
+        own_share = share[labels[members[0]]] if isinstance(share, np.ndarray) else share
+        chosen[members[: max(round(own_share * len(members)), 1)]] = True
     return chosen & (labels >= 0)

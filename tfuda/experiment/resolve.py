@@ -16,6 +16,7 @@ from tfuda.data import demo
 from tfuda.data.find import locate
 from tfuda.errors import InputError
 from tfuda.experiment.declarations import checked, declaration_of, suggestion
+from tfuda.experiment.defaults import CANDIDATES
 from tfuda.experiment.settings import FIELDS, Settings
 from tfuda.training.replicas import check_batch_divides, check_xla_fits
 
@@ -34,6 +35,7 @@ DEMO_RECIPE = {
 _SHARED_WITH_BASELINE = (
     *("source", "target", "backbone", "weights", "image_size", "resize_to", "batch_size", "seed"),
     *("holdout", "ten_crop", "balance_source", "strategy", "sync_norm", "precision", "xla"),
+    "checkpoint_every",
 )
 
 
@@ -116,15 +118,41 @@ def default_export_dir(run_folder: str | Path) -> str:
 
 def baseline_settings(settings: Settings) -> Settings:
     """Source-only: a head on the initial frozen features, unless the backbone has yet to learn."""
-    frozen = settings.freeze_backbone or settings.is_pretrained
-    if settings.method == "source_only" and frozen == settings.freeze_backbone:
+    if settings.method == "source_only" and not _has_frozen_trials(settings):
         return settings
-    shared = list(_SHARED_WITH_BASELINE)
-    if frozen == settings.freeze_backbone:
-        shared += ["steps", "stretch_schedules", "augment"]
-    given = {name: getattr(settings, name) for name in shared}
-    baseline = resolve(given | {"method": "source_only", "freeze_backbone": frozen})
-    return dataclasses.replace(baseline, checkpoint_every=settings.checkpoint_every)
+    return _trial(settings, "source_only", _SHARED_WITH_BASELINE)
+
+
+def candidate_settings(settings: Settings) -> list[Settings]:
+    """What auto tries beside the baseline, on the same terms as it."""
+    shared = (*_SHARED_WITH_BASELINE, "norm", "target_share")
+    return [
+        _trial(settings, method, shared)
+        if _has_frozen_trials(settings)
+        else chosen_settings(settings, method)
+        for method in CANDIDATES
+    ]
+
+
+def chosen_settings(settings: Settings, method: str) -> Settings:
+    """An auto run's settings for one method."""
+    given = CANDIDATES.get(method, {}) | settings.applicable() | {"method": method}
+    return resolve_dropping(given, FIELDS)[0]
+
+
+def _has_frozen_trials(settings: Settings) -> bool:
+    """Whether the run fine-tunes a backbone that is good enough to try things on frozen."""
+    return settings.is_pretrained and not settings.freeze_backbone
+
+
+def _trial(settings: Settings, method: str, shared: Collection[str]) -> Settings:
+    if not _has_frozen_trials(settings):
+        shared = [*shared, "steps", "stretch_schedules", "augment"]
+    given = {name: value for name, value in settings.applicable().items() if name in shared}
+    frozen = settings.freeze_backbone or settings.is_pretrained
+    return resolve(
+        CANDIDATES.get(method, {}) | given | {"method": method, "freeze_backbone": frozen}
+    )
 
 
 def _with_data(values: dict[str, Any]) -> dict[str, Any]:
@@ -167,4 +195,4 @@ def run_name(settings: Settings) -> str:
 
     digest = hashlib.sha256(json.dumps(settings.identity(), sort_keys=True).encode()).hexdigest()
     task = f"{short(settings.source)}-to-{short(settings.target)}"
-    return f"{task}-{settings.method}-{settings.norm}-{digest[:8]}"
+    return "-".join(filter(None, (task, settings.method, settings.norm, digest[:8])))

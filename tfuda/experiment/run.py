@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from tfuda.errors import InputError, first_line
-from tfuda.experiment import inference, scoring
+from tfuda.experiment import inference, scoring, spot_check
 from tfuda.experiment.diagnostics import write_diagnostics
 from tfuda.experiment.domains import TargetKey, describe, find_domains, load_domains
 from tfuda.experiment.folder import RunFolder, write_json, write_table
 from tfuda.experiment.predict import write_predictions
 from tfuda.experiment.protocols import apply_protocols
-from tfuda.experiment.resolve import baseline_settings, complete, resolve
+from tfuda.experiment.resolve import complete, resolve
+from tfuda.experiment.selection import train_baseline, train_model
 from tfuda.experiment.settings import Settings
 from tfuda.experiment.trainer import Trainer
 from tfuda.files import check_writable, staged
@@ -86,38 +87,37 @@ def _train_and_write(
             for domain in DOMAINS:
                 trainer.features(domain)
     with _timed(timings, "training"):
-        trained = trainer.train(settings)
+        selection = train_model(trainer)
+    model = selection.model
     if trainer.devices.is_chief:
         with staged(folder.model) as partial:
-            inference.final_classifier(trained, trainer.backbone).save(partial)
+            inference.final_classifier(model.trained, trainer.backbone).save(partial)
     with _timed(timings, "baseline"):
-        plain = baseline_settings(settings)
-        untuned = trained if plain is settings else trainer.train(plain, subfolder="baseline")
+        baseline = train_baseline(selection, trainer)
     if not trainer.devices.is_chief:
         return
 
     with _timed(timings, "evaluation"):
-        adapted = inference.observe(trained, trainer)
-        baseline = adapted if untuned is trained else inference.observe(untuned, trainer)
-        target = adapted.target
+        target = model.outcomes.target
         write_predictions(
             folder.predictions, key.paths, domains.class_names, target.classes, target.confidence
         )
         skipped = sorted((domains.source.problems | domains.target.problems).items())
         if skipped:
             write_table(folder.skipped, ("path", "reason"), skipped)
-        write_diagnostics(folder.diagnostics, trained, adapted, baseline, trainer, key)
-        scores = scoring.score(adapted, baseline, domains, key)
+        drawn = spot_check.draw(target.classes, baseline.outcomes.target.classes, settings.seed)
+        write_diagnostics(folder.diagnostics, model, baseline, key, drawn)
+        scores = scoring.score(selection, baseline, key, drawn)
+        spot_check.write_spot_check(folder.spot_check, scores["spot_check"])
     with _timed(timings, "export"):
         version = export_saved_model(folder.read_model(), settings.export_dir, domains.class_names)
-    headline = {"method": settings.method, "norm": settings.norm, "steps": settings.steps}
     details = {
         "skipped_images": [path for path, _ in skipped],
         "saved_model": os.path.abspath(version),
         "timings": timings,
         "versions": scoring.library_versions(),
     }
-    write_json(folder.metrics, headline | scores | details | identity)
+    write_json(folder.metrics, model.headline | scores | details | identity)
 
 
 def _hand_over(folder: RunFolder, settings: Settings) -> dict[str, Any]:

@@ -8,37 +8,59 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfuda.evaluation import class_balance
+from tfuda.evaluation import class_balance, judgement
 from tfuda.evaluation.accuracy import accuracy, per_class_accuracy
 from tfuda.evaluation.distance import a_distance, joint_error
-from tfuda.evaluation.scorers import all_scores
 from tfuda.experiment.domains import Domains, TargetKey
 from tfuda.experiment.inference import Outcomes
+from tfuda.experiment.selection import Observed, Selection
 from tfuda.version import __version__
 
 
 def score(
-    adapted: Outcomes, baseline: Outcomes, domains: Domains, key: TargetKey
+    selection: Selection, baseline: Observed, key: TargetKey, spot_check: np.ndarray
 ) -> dict[str, Any]:
-    names = domains.class_names
-    shares, baseline_shares = (
-        class_balance.class_shares(outcomes.target.classes, len(names))
-        for outcomes in (adapted, baseline)
-    )
-    lacks_classes = class_balance.seems_to_lack_classes(baseline_shares)
-    scarce = class_balance.scarce_classes(baseline_shares) if lacks_classes else ()
+    model, domains = selection.model, baseline.trainer.domains
+    names, shares = domains.class_names, baseline.summary.shares
+    after, before = model.outcomes.target.classes, baseline.outcomes.target.classes
+    lacks_classes = class_balance.seems_to_lack_classes(shares)
+    scarce = class_balance.scarce_classes(shares) if lacks_classes else ()
+    verdict = judgement.verdict(model.summary, baseline.summary, len(domains.target))
     return {
         "class_names": names,
         "source_images": len(domains.source),
         "target_images": len(domains.target),
         "scored_images": int(np.sum(key.labels >= 0)),
         "unknown_target_classes": key.unknown_classes,
-        **_score_one(adapted, domains, key),
-        "baseline": _score_one(baseline, domains, key),
-        "predictions_changed": float(np.mean(adapted.target.classes != baseline.target.classes)),
-        "collapsed": class_balance.has_collapsed(shares, baseline_shares),
+        **_score_one(model, key),
+        "baseline": _score_one(baseline, key),
+        "selection": describe_selection(selection, key),
+        "verdict": None if model is baseline else verdict._asdict(),
+        "predictions_changed": float(np.mean(after != before)),
+        "collapsed": class_balance.has_collapsed(model.summary.shares, shares),
         "seemingly_absent_classes": [names[index] for index in scarce],
+        "spot_check": [
+            {"path": key.paths[i], "baseline": names[before[i]], "adapted": names[after[i]]}
+            for i in spot_check
+        ],
     }
+
+
+def describe_selection(selection: Selection, key: TargetKey) -> dict[str, Any] | None:
+    """The accuracies are added here, after the choice."""
+    if not selection.candidates:
+        return None
+    candidates = [
+        each.headline
+        | {
+            "scores": each.scores,
+            "effective_classes": class_balance.effective_classes(each.summary.shares),
+            "target_accuracy": accuracy(key.labels, each.outcomes.target.classes),
+        }
+        for each in selection.candidates
+    ]
+    chosen = candidates[selection.chosen]["method"]
+    return {"chosen": chosen, "reason": selection.reason, "candidates": candidates}
 
 
 def accuracies(outcomes: Outcomes, domains: Domains, key: TargetKey) -> dict[str, Any]:
@@ -62,12 +84,12 @@ def library_versions() -> dict[str, str]:
     }
 
 
-def _score_one(outcomes: Outcomes, domains: Domains, key: TargetKey) -> dict[str, Any]:
+def _score_one(model: Observed, key: TargetKey) -> dict[str, Any]:
+    outcomes, domains = model.outcomes, model.trainer.domains
     source, target = outcomes.source, outcomes.target
-    shares = class_balance.class_shares(target.classes, len(domains.class_names))
     return {
         **accuracies(outcomes, domains, key),
-        "scores": all_scores(outcomes.evidence),
+        "scores": model.scores,
         "lambda": joint_error(
             source.features,
             domains.source_labels[: len(source.features)],
@@ -75,6 +97,6 @@ def _score_one(outcomes: Outcomes, domains: Domains, key: TargetKey) -> dict[str
             key.labels[: len(target.features)],
         ),
         "mean_confidence": float(target.confidence.mean()),
-        "effective_classes": class_balance.effective_classes(shares),
+        "effective_classes": class_balance.effective_classes(model.summary.shares),
         "a_distance": a_distance(source.features, target.features),
     }

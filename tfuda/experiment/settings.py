@@ -1,16 +1,27 @@
 """Every setting of a run. Its flag, its help and its line in `run.flags` derive from here."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable
 from typing import Any
 
-from tfuda.backbones import Backbone, kind_of, load_backbone
+from tfuda.backbones import Backbone, load_backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.timm import DEFAULT_WEIGHTS
 from tfuda.data.augment import AUGMENTATIONS, Augmentation
 from tfuda.data.cache import default_cache_dir
 from tfuda.experiment.declarations import Condition, declaration_of, declare
+from tfuda.experiment.defaults import (
+    ADAPTS,
+    FINE_TUNES,
+    backbone_is,
+    by_method,
+    default_augment,
+    default_learning_rate,
+    default_weights,
+    method_argument,
+    methods_with,
+    published,
+)
 from tfuda.layers import ABLATIONS
 from tfuda.methods import DANN, MDD, METHODS
 from tfuda.methods.afn import AFN
@@ -20,61 +31,10 @@ NORMS = ("transnorm", "bn", "adabn", "autodial")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 FROZEN_STEPS = 1000
 
-_ADAPTS = Condition(lambda s: s.method != "source_only", "a method that adapts")
-_FINE_TUNES = Condition(lambda s: not s.freeze_backbone, "--nofreeze_backbone")
-
-
-def _backbone_is(*kinds: str, needs: str) -> Condition:
-    return Condition(lambda s: kind_of(s.backbone) in kinds, needs)
-
-
-def _methods_with(holds: Callable[[type], bool]) -> Condition:
-    names = [name for name, method in METHODS.items() if holds(method)]
-    return Condition(lambda s: s.method in names, f"--method={' or '.join(names)}")
-
-
-def _published(name: str, frozen: Any = None, dtn: Any = None) -> Callable[[Any], Any]:
-    """The method's own default, unless one is given here for a frozen backbone or for DTN."""
-
-    def default(s: Any) -> Any:
-        if frozen is not None and s.freeze_backbone:
-            return frozen
-        if dtn is not None and s.backbone == "dtn":
-            return dtn
-        method = METHODS[s.method]
-        if name in method.own_arguments:
-            return inspect.signature(method).parameters[name].default
-        return getattr(method.defaults, name)
-
-    return default
-
-
-def _method_argument(
-    name: str, help: str, frozen: Any = None, dtn: Any = None, **bounds: Any
-) -> Any:
-    applies = _methods_with(lambda method: name in method.own_arguments)  # type: ignore[attr-defined]
-    return declare(help, _published(name, frozen, dtn), applies=applies, **bounds)
-
-
-def _default_weights(s: Any) -> str:
-    return {"ResNet50": DEFAULT_WEIGHTS, "dtn": "none"}.get(s.backbone, "imagenet")
-
-
-def _default_augment(s: Any) -> str:
-    if s.backbone == "dtn":
-        return "none"
-    return "crop" if issubclass(METHODS[s.method], AFN) else "resized_crop"
-
-
-def _default_learning_rate(s: Any) -> float:
-    if issubclass(METHODS[s.method], AFN):
-        return _published("learning_rate", frozen=0.003)(s)
-    return _published("learning_rate", frozen=0.01, dtn=0.03)(s)
-
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """A run's resolved settings. One that does not apply to the run is None."""
+    """A run's resolved settings. One that does not apply, or that auto leaves open, is None."""
 
     data_dir: str | None = declare(
         "The folder that --source, --target and the paths in lists are relative to.",
@@ -105,15 +65,24 @@ class Settings:
         "such as 0,1,5-9, or the standard split office31, officehome or visda."
     )
     source_classes: str | None = declare("Keep only these classes of the source, given likewise.")
+    target_imbalance: float | None = declare(
+        "For long-tailed benchmarks: thin the target by its labels, so that the last class keeps "
+        "this many times less of its images than the first.",
+        above=1,
+    )
     ten_crop: bool = declare(
         "Also score the mean prediction over the centre, the corners and their mirror images.",
         False,
     )
 
-    method: str = declare("How to adapt.", "cdan", choices=tuple(METHODS))
+    method: str = declare(
+        "How to adapt. auto tries a few methods, and chooses without target labels.",
+        "auto",
+        choices=(*METHODS, "auto"),
+    )
     norm: str = declare(
-        "The normalization layers; source_only always has bn.",
-        lambda s: "bn" if s.method == "source_only" else "transnorm",
+        "The normalization layers. By default transnorm; source_only always has bn.",
+        by_method(lambda s: "bn" if s.method == "source_only" else "transnorm"),
         choices=NORMS,
     )
     alpha: str | None = declare(
@@ -127,7 +96,7 @@ class Settings:
         1.0,
         above=0,
         at_most=1,
-        applies=_ADAPTS,
+        applies=ADAPTS,
     )
     labelled_share: float | None = declare(
         "For the negative-transfer gaps: train on this share of the labelled target in place of "
@@ -143,17 +112,17 @@ class Settings:
     weights: str | None = declare(
         f"imagenet, none, a weights file, or a timm ResNet. By default {DEFAULT_WEIGHTS} for "
         "ResNet50, none for dtn, and otherwise imagenet.",
-        _default_weights,
-        applies=_backbone_is("application", "dtn", needs="a Keras Applications --backbone or dtn"),
+        default_weights,
+        applies=backbone_is("application", "dtn", needs="a Keras Applications --backbone or dtn"),
     )
     feature_layer: str | None = declare(
         "The layer whose output is adapted. By default, a classifier's top is cut off.",
-        applies=_backbone_is("file", needs="a .keras file as --backbone"),
+        applies=backbone_is("file", needs="a .keras file as --backbone"),
     )
     pixel_range: str | None = declare(
         "The pixels that the backbone expects. By default a preset's own, or 0,255.",
         choices=tuple(PIXEL_RANGES),
-        applies=_backbone_is("file", "hub", needs="a .keras file or a preset as --backbone"),
+        applies=backbone_is("file", "hub", needs="a .keras file or a preset as --backbone"),
     )
     freeze_backbone: bool = declare(
         "Cache the backbone's features and adapt only the head. On for a pretrained backbone.",
@@ -170,16 +139,16 @@ class Settings:
     )
     augment: str | None = declare(
         "By default that of the method's paper, and none for dtn. All but none and zoom flip.",
-        _default_augment,
+        default_augment,
         choices=AUGMENTATIONS,
-        applies=_FINE_TUNES,
+        applies=FINE_TUNES,
     )
     preserve_outputs: bool | None = declare(
         "Start TransNorm equal to the batch norm that it replaces; off, it doubles the outputs, "
         "as in its authors' program.",
         True,
         applies=Condition(
-            lambda s: s.norm == "transnorm" and not s.freeze_backbone,
+            lambda s: s.norm in ("transnorm", None) and not s.freeze_backbone,
             "--norm=transnorm and --nofreeze_backbone",
         ),
     )
@@ -202,48 +171,50 @@ class Settings:
         "published ones.",
         True,
     )
-    learning_rate: float = declare("The head's initial rate.", _default_learning_rate, above=0)
+    learning_rate: float = declare("The head's initial rate.", default_learning_rate, above=0)
     backbone_rate: float | None = declare(
         "The backbone's rate as a share of the head's; by default 1 without pretrained weights.",
-        lambda s: 1.0 if s.weights == "none" else _published("backbone_rate")(s),
-        applies=_FINE_TUNES,
+        lambda s: 1.0 if s.weights == "none" else published("backbone_rate")(s),
+        applies=FINE_TUNES,
     )
-    weight_decay: float = declare("Coupled weight decay.", _published("weight_decay", dtn=5e-4))
+    weight_decay: float = declare("Coupled weight decay.", published("weight_decay", dtn=5e-4))
     bottleneck_units: int = declare(
-        "The width of the adapted features.", _published("bottleneck_units"), at_least=1
+        "The width of the adapted features.", published("bottleneck_units"), at_least=1
     )
     dropout: float | None = declare(
         "The rate in the adversary, and in the heads of MDD and AFN.",
-        _published("dropout"),
+        published("dropout"),
         below=1,
-        applies=_methods_with(lambda method: issubclass(method, DANN | MDD | AFN)),
+        applies=methods_with(lambda method: issubclass(method, DANN | MDD | AFN)),
     )
     transfer_weight: float | None = declare(
-        "The weight of the method's own loss.", _published("transfer_weight"), applies=_ADAPTS
+        "The weight of the method's own loss.", published("transfer_weight"), applies=ADAPTS
     )
     entropy_weight: float | None = declare(
-        "The weight of the target's entropy; the papers' +ENT is 0.1.", 0.0, applies=_ADAPTS
+        "The weight of the target's entropy; the papers' +ENT is 0.1.",
+        published("entropy_weight"),
+        applies=ADAPTS,
     )
-    adversary_units: int | None = _method_argument(
+    adversary_units: int | None = method_argument(
         "adversary_units", "The adversary's width.", frozen=256, dtn=500, at_least=1
     )
-    entropy_conditioning: bool | None = _method_argument(
+    entropy_conditioning: bool | None = method_argument(
         "entropy_conditioning", "Let confident images count more for the adversary."
     )
-    random_map: bool | None = _method_argument(
+    random_map: bool | None = method_argument(
         "random_map", "Show the adversary a random projection of the outer product."
     )
-    margin: float | None = _method_argument("margin", "The weight of the source's term.", above=0)
-    head_blocks: int | None = _method_argument(
+    margin: float | None = method_argument("margin", "The weight of the source's term.", above=0)
+    head_blocks: int | None = method_argument(
         "head_blocks", "How often the head's block repeats.", at_least=1, at_most=16
     )
-    warmup_steps: int | None = _method_argument(
+    warmup_steps: int | None = method_argument(
         "warmup_steps", "How many of the --steps come first and see the source alone."
     )
-    radius: float | None = _method_argument("radius", "The mean feature norm to reach.", above=0)
-    delta_r: float | None = _method_argument("delta_r", "The norm's growth per step.", above=0)
-    max_norm: float | None = _method_argument("max_norm", "Where the norm stops growing.", above=0)
-    temperature: float | None = _method_argument("temperature", "Softens the logits.", above=0)
+    radius: float | None = method_argument("radius", "The mean feature norm to reach.", above=0)
+    delta_r: float | None = method_argument("delta_r", "The norm's growth per step.", above=0)
+    max_norm: float | None = method_argument("max_norm", "Where the norm stops growing.", above=0)
+    temperature: float | None = method_argument("temperature", "Softens the logits.", above=0)
 
     strategy: str = declare(
         "By default multi_worker if TF_CONFIG names several workers, and mirrored on several GPUs.",

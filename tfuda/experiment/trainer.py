@@ -12,9 +12,10 @@ import numpy as np
 from tfuda.backbones import Backbone
 from tfuda.data.batches import Batches
 from tfuda.data.features import FeatureExtractor
-from tfuda.data.resize import crop_view
+from tfuda.data.resize import crop_view, resize
 from tfuda.data.rows import Reader
 from tfuda.errors import InputError
+from tfuda.evaluation.neighbours import nearest_neighbours
 from tfuda.experiment.domains import Domains, cache_of
 from tfuda.experiment.folder import RunFolder
 from tfuda.experiment.settings import Settings
@@ -35,6 +36,9 @@ logger = logging.getLogger(__name__)
 
 # Enough images to estimate a mean and a variance by.
 _ADABN_IMAGES = 10_000
+# The label-free scores compare all pairs of this many target images.
+SCORED_SIZE = 3000
+_THUMBNAIL_SIZE = (16, 16)
 
 # Given a method and its settings, makes the function that adds points to its curves.
 Watcher = Callable[[Method, Settings], Callable[[], Mapping[str, float]]]
@@ -104,6 +108,18 @@ class Trainer:
         return self._extractor.reader(getattr(self.domains, domain), domain, view)
 
     @functools.cached_property
+    def neighbours(self) -> np.ndarray:
+        """Similar target images by the initial features, or by pixels where those are random."""
+        positions = np.arange(min(len(self.domains.target), SCORED_SIZE))
+        if self.settings.is_pretrained:
+            return nearest_neighbours(self.features("target")(positions))
+        chunks = np.array_split(positions, len(positions) // 64 + 1)
+        small = [resize(self.domains.target.read(chunk), _THUMBNAIL_SIZE) for chunk in chunks]
+        return nearest_neighbours(
+            np.concatenate(small, dtype="float32").reshape(len(positions), -1)
+        )
+
+    @functools.cached_property
     def _extractor(self) -> FeatureExtractor:
         return FeatureExtractor(self.backbone, cache_of(self.settings))
 
@@ -141,13 +157,14 @@ class Trainer:
         kind = METHODS[settings.method]
         names = {*(field.name for field in dataclasses.fields(Options)), *kind.own_arguments}
         arguments: dict[str, Any] = {k: v for k, v in settings.applicable().items() if k in names}
+        arguments["norm"] = _trained_norm(settings)
         return kind(
             self._network(settings),
             len(self.domains.class_names),
             total_steps=settings.steps if settings.stretch_schedules else None,
             synchronized=settings.sync_norm,
             dtype=settings.precision,
-            **arguments | {"norm": _trained_norm(settings)},
+            **arguments,
         )
 
     def _network(self, settings: Settings) -> keras.Model:

@@ -42,6 +42,8 @@ class Method(DistributedModel):
     defaults: ClassVar[Options] = Options()
     # The subclass's own constructor arguments, which it keeps as attributes.
     own_arguments: ClassVar[tuple[str, ...]] = ()
+    # Whether the loss assumes that the target has the source's classes, in like proportions.
+    spreads_predictions: ClassVar[bool] = False
 
     def __init__(
         self, backbone: keras.Model, num_classes: int, **arguments: Unpack[CommonArguments]

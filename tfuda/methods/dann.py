@@ -25,6 +25,7 @@ class DANN(Method):
     """
 
     own_arguments: ClassVar[tuple[str, ...]] = ("adversary_units",)
+    spreads_predictions = True
 
     def __init__(
         self,

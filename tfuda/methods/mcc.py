@@ -22,6 +22,7 @@ class MCC(Method):
     """
 
     own_arguments = ("temperature",)
+    spreads_predictions = True
 
     def __init__(
         self,

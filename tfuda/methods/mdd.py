@@ -32,6 +32,7 @@ class MDD(Method):
 
     defaults = Options(bottleneck_units=1024, learning_rate=0.004, weight_decay=5e-4)
     own_arguments = ("adversary_units", "margin")
+    spreads_predictions = True
 
     def __init__(
         self,

@@ -28,6 +28,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters["percent"] = lambda share: "n/a" if share is None else f"{share:.1%}"
 _TEMPLATES.filters["decimal"] = lambda value: "n/a" if value is None else f"{value:.2f}"
 _TEMPLATES.filters["count"] = "{:,}".format
+_TEMPLATES.filters["model_name"] = summary.model_name
 _TEMPLATES.filters["short_name"] = lambda value: summary.short_name(str(value))
 
 
@@ -52,11 +53,13 @@ def write_report(metrics: Metrics, diagnostics: Path, path: Path) -> None:
         settings=metrics["settings"],
         model_name=summary.model_name(metrics),
         is_own_baseline=summary.is_own_baseline(metrics),
+        verdict=summary.verdict_heading(metrics),
         warnings=summary.warnings_about(metrics),
         pictures=pictures,
         channel_layer=str(arrays.get("channel_layer", "")),
         classes=_class_rows(metrics, arrays),
-        doubtful=_doubtful_images(names, arrays),
+        doubtful=_gallery("doubtful", names, arrays),
+        spot_check=_gallery("spot_check", names, arrays),
     )
     with staged(path) as partial:
         partial.write_text(page, "utf-8", "backslashreplace")
@@ -79,10 +82,11 @@ def _class_rows(metrics: Metrics, arrays: Arrays) -> list[dict[str, Any]]:
     ]
 
 
-def _doubtful_images(class_names: list[str], arrays: Arrays) -> list[dict[str, Any]]:
+def _gallery(kind: str, class_names: list[str], arrays: Arrays) -> list[dict[str, Any]]:
     rows = []
     for position, name, pixels in zip(
-        *(arrays[f"doubtful_{part}"] for part in ("positions", "names", "thumbnails")), strict=True
+        *(arrays.get(f"{kind}_{part}", ()) for part in ("positions", "names", "thumbnails")),
+        strict=True,
     ):
         Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=85)
         rows.append(

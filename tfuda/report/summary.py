@@ -8,6 +8,7 @@ from tfuda.errors import some_of
 Metrics = dict[str, Any]
 
 _SPELLINGS = {
+    "auto": "Auto",
     "source_only": "Source only",
     "transnorm": "TransNorm",
     "adabn": "AdaBN",
@@ -19,7 +20,7 @@ def model_name(metrics: Metrics) -> str:
     if metrics["method"] == "source_only":
         return _SPELLINGS["source_only"]
     names = (metrics["method"], metrics["norm"])
-    return " + ".join(_SPELLINGS.get(name, name.upper()) for name in names)
+    return " + ".join(_SPELLINGS.get(name, name.upper()) for name in names if name)
 
 
 def short_name(location: str) -> str:
@@ -36,8 +37,25 @@ def is_own_baseline(metrics: Metrics) -> bool:
     return metrics["method"] == "source_only" and not has_frozen_baseline
 
 
+def verdict_heading(metrics: Metrics) -> str | None:
+    if not (verdict := metrics.get("verdict")):
+        return None
+    advice = ": keep the baseline" if verdict["finding"] == "likely hurt" else ""
+    return verdict["finding"].capitalize() + advice
+
+
 def result_lines(metrics: Metrics) -> list[str]:
-    lines = _headline(metrics)
+    lines = []
+    if selection := metrics.get("selection"):
+        lines.append(f"Chose {model_name(metrics)}. {selection['reason']}")
+    if heading := verdict_heading(metrics):
+        reason = (
+            ""
+            if selection and metrics["verdict"]["finding"] == "likely helped"
+            else f" {metrics['verdict']['reason']}"
+        )
+        lines.append(f"Verdict without target labels: {heading.lower()}.{reason}")
+    lines += _headline(metrics)
     if metrics.get("ten_crop_accuracy") is not None:
         lines.append(f"With ten crops an image: {metrics['ten_crop_accuracy']:.1%}.")
     return lines
@@ -75,10 +93,11 @@ def warnings_about(metrics: Metrics) -> list[str]:
             f"{metrics['baseline']['effective_classes']:.1f}. Unless the target really is that "
             "narrow, try more --steps, a lower --transfer_weight, or another --method."
         )
-    if absent := metrics["seemingly_absent_classes"]:
+    # Under auto, the reason for the choice has said so already.
+    if (absent := metrics["seemingly_absent_classes"]) and not metrics.get("selection"):
         warnings.append(
             f"The target seems to lack classes: the baseline rarely or never predicts "
-            f"{len(absent)} of the {total} ({some_of(absent)}). If so, dann, cdan and mcc push "
-            "images into the absent classes and can do harm; safn and hafn suit this case."
+            f"{len(absent)} of the {total} ({some_of(absent)}). If so, dann, cdan, mdd and mcc "
+            "push images into the absent classes and can do harm; safn and hafn suit this case."
         )
     return warnings

@@ -163,7 +163,10 @@ class Published(NamedTuple):
 
 def published(settings: Settings, class_names: list[str]) -> Published:
     data_set = data_set_of(settings, class_names)
-    if data_set is None or settings.source_classes or settings.labelled_share:
+    is_cut_otherwise = (
+        settings.source_classes or settings.labelled_share or settings.target_imbalance
+    )
+    if data_set is None or is_cut_otherwise:
         return Published()
     words = [settings.method, settings.norm or ""]
     words += [settings.alpha] if settings.alpha and settings.alpha != "paper" else []

@@ -15,13 +15,13 @@ from tfuda.backbones import load_backbone
 from tfuda.backbones.inference import infer, inference_batch_size
 from tfuda.errors import InputError
 from tfuda.evaluation.accuracy import accuracy
-from tfuda.evaluation.scorers import all_scores
 from tfuda.experiment import scoring
 from tfuda.experiment.domains import Domains, TargetKey, find_domains, load_domains
 from tfuda.experiment.folder import RunFolder, write_json
-from tfuda.experiment.inference import observe
+from tfuda.experiment.predict import write_predictions
 from tfuda.experiment.protocols import apply_protocols
 from tfuda.experiment.resolve import complete, run_name
+from tfuda.experiment.selection import train_model
 from tfuda.experiment.settings import Settings
 from tfuda.experiment.trainer import Trainer
 from tfuda.methods import Method
@@ -62,16 +62,21 @@ class Job:
                 return
             identity = folder.begin(trainer.settings, trainer.fingerprints)
             start = time.perf_counter()
-            trained = trainer.train(trainer.settings, watcher=self._watch_accuracy)
-            outcomes = observe(trained, trainer)
+            selection = train_model(trainer, self._watch_accuracy)
+            model = selection.model
             result = {
                 "class_names": trainer.domains.class_names,
-                **scoring.accuracies(outcomes, trainer.domains, self.key),
-                "scores": all_scores(outcomes.evidence),
-                "curves": trained.curves,
+                **scoring.accuracies(model.outcomes, trainer.domains, self.key),
+                "scores": model.scores,
+                "selection": scoring.describe_selection(selection, self.key),
+                "curves": model.trained.curves,
                 "seconds": round(time.perf_counter() - start, 1),
                 "versions": scoring.library_versions(),
             }
+            target, names = model.outcomes.target, trainer.domains.class_names
+            write_predictions(
+                folder.predictions, self.key.paths, names, target.classes, target.confidence
+            )
             write_json(folder.metrics, result | identity)
             shutil.rmtree(folder.checkpoints)
 
