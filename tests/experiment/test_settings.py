@@ -37,7 +37,7 @@ def test_defaults_suit_the_method_and_the_backbone():
     assert (frozen.freeze_backbone, frozen.resize_to, frozen.augment) == (True, 256, None)
     assert (whole.learning_rate, whole.backbone_rate, whole.augment) == (0.001, 1.0, "crop")
     assert (whole.delta_r, whole.radius, whole.adversary_units) == (1.0, None, None)
-    digits = settings("--backbone=dtn")
+    digits = settings("--backbone=dtn", "--method=cdan")
     assert (digits.freeze_backbone, digits.learning_rate, digits.adversary_units) == (
         False,
         0.03,

@@ -61,7 +61,7 @@ def choose(baseline: Model, others: Sequence[Model], images: int) -> tuple[Model
             "images the same class."
         )
         return baseline, " ".join(reasons)
-    return best, " ".join([*reasons, _describe_agreement(best, baseline, "most often")])
+    return best, " ".join([*reasons, _describe_agreement(best, baseline, "more often")])
 
 
 def verdict(adapted: Model, baseline: Model, images: int) -> Verdict:

@@ -49,12 +49,9 @@ def result_lines(metrics: Metrics) -> list[str]:
     if selection := metrics.get("selection"):
         lines.append(f"Chose {model_name(metrics)}. {selection['reason']}")
     if heading := verdict_heading(metrics):
-        reason = (
-            ""
-            if selection and metrics["verdict"]["finding"] == "likely helped"
-            else f" {metrics['verdict']['reason']}"
-        )
-        lines.append(f"Verdict without target labels: {heading.lower()}.{reason}")
+        lines.append(f"Verdict without target labels: {heading.lower()}.")
+        if not (selection and metrics["verdict"]["reason"] in selection["reason"]):
+            lines[-1] += f" {metrics['verdict']['reason']}"
     lines += _headline(metrics)
     if metrics.get("ten_crop_accuracy") is not None:
         lines.append(f"With ten crops an image: {metrics['ten_crop_accuracy']:.1%}.")

@@ -77,6 +77,12 @@ def test_an_unlabelled_target_is_refused_before_any_training(workspace, tfuda_co
     assert status == 1 and "has no labels" in output and not results()
 
 
+def test_a_users_own_table_is_not_written_over(workspace, tfuda_command):
+    Path("results.md").write_text("mine")
+    status, output = tfuda_command("benchmark", *TINY_FLAGS, "--output_dir=.")
+    assert status == 1 and "in the way" in output and Path("results.md").read_text() == "mine"
+
+
 def write_folders(domains, classes, inside=""):
     for domain in domains:
         for label in range(classes):

@@ -11,7 +11,12 @@ from tfuda.errors import InputError
 from tfuda.experiment.benchmark.grid import Cell, Grid, cells_of
 from tfuda.experiment.benchmark.published import Published, data_set_of, published
 from tfuda.experiment.benchmark.runs import Job, Jobs
-from tfuda.experiment.benchmark.tables import Entry, write_plot, write_tables
+from tfuda.experiment.benchmark.tables import (
+    Entry,
+    check_no_foreign_files,
+    write_plot,
+    write_tables,
+)
 from tfuda.files import check_writable
 from tfuda.report.summary import short_name
 
@@ -32,6 +37,7 @@ def run_benchmark(grid: Grid, given: Mapping[str, Any], from_flagfile: Collectio
     cells = cells_of(grid, given, from_flagfile)
     folder = Path(given.get("output_dir", DEFAULT_FOLDER)).expanduser()
     check_writable("output_dir", folder)
+    check_no_foreign_files(folder)
     maker = Jobs(folder / "runs")
     jobs = [maker.prepare(cell.settings) for cell in cells]
     metric = grid.metric or _default_metric(jobs)
@@ -56,9 +62,10 @@ def run_benchmark(grid: Grid, given: Mapping[str, Any], from_flagfile: Collectio
         write_tables(folder, entries, metric)
         # A traced training step is a web of cycles that holds the model.
         gc.collect()
+    tables = write_tables(folder, entries, metric)
     if any(entry.result for entry in entries):
         write_plot(folder / "accuracy.png", entries)
-    return Outcome(write_tables(folder, entries, metric), folder, failures)
+    return Outcome(tables, folder, failures)
 
 
 def _entries(cells: Sequence[Cell], jobs: Sequence[Job], grid: Grid) -> list[Entry]:

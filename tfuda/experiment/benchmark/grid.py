@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from tfuda.errors import InputError
-from tfuda.experiment.benchmark.published import standard_tasks
+from tfuda.experiment.benchmark.published import ENTROPY_WEIGHT, standard_tasks
 from tfuda.experiment.declarations import declaration_of, declare, parsed, suggestion
 from tfuda.experiment.resolve import resolve_dropping
 from tfuda.experiment.settings import FIELDS, Settings
@@ -19,7 +19,6 @@ logger = logging.getLogger(__name__)
 
 MAX_RUNS = 10_000
 METRICS = ("target_accuracy", "mean_class_accuracy", "ten_crop_accuracy")
-_ENTROPY_WEIGHT = 0.1
 _LABELLED_SHARE = 0.05
 
 # The settings that a list of the grid's own varies.
@@ -93,7 +92,7 @@ def cells_of(grid: Grid, given: Mapping[str, Any], from_flagfile: Collection[str
         values = dict(given) | {name: value for part in parts for name, value in part.items()}
         for role, variant in _variants(values, bool(grid.negative_transfer)):
             settings, dropped = resolve_dropping(variant, FIELDS)
-            used |= variant.keys() - dropped
+            used |= variant.keys() - {*dropped, "export_dir"}
             cells.setdefault(settings, Cell(_row(settings, sweeps), role, settings))
     unused = (given.keys() | sweeps.keys()) - used
     for name in sorted(unused - (set(from_flagfile) - sweeps.keys())):
@@ -116,8 +115,10 @@ def _variants(values: dict[str, Any], with_gaps: bool) -> Iterator[tuple[Role, d
 
 def _row(settings: Settings, swept: Collection[str]) -> str:
     name = model_name(vars(settings))
-    if settings.entropy_weight and "entropy_weight" not in swept:
+    if settings.entropy_weight == ENTROPY_WEIGHT and "entropy_weight" not in swept:
         name += " + ENT"
+    elif settings.entropy_weight:
+        swept = dict.fromkeys([*swept, "entropy_weight"])
     values = settings.applicable()
     return ", ".join([name, *(f"{key}={values[key]}" for key in swept if key in values)])
 
@@ -139,7 +140,7 @@ def _methods(text: str | None) -> list[dict[str, Any]]:
     for item in _items("methods", text) if text else ():
         name, with_entropy = re.subn(r"\s*\+\s*ent$", "", item, flags=re.IGNORECASE)
         methods.append(
-            {"method": name, **({"entropy_weight": _ENTROPY_WEIGHT} if with_entropy else {})}
+            {"method": name, **({"entropy_weight": ENTROPY_WEIGHT} if with_entropy else {})}
         )
     return methods or [{}]
 

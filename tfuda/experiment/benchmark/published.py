@@ -16,6 +16,9 @@ from tfuda.report.summary import short_name
 
 Task = tuple[str, str]
 
+# What the papers mean by +ENT.
+ENTROPY_WEIGHT = 0.1
+
 
 class DataSet(NamedTuple):
     """`figures` has, by backbone and row, each task's figure and then their mean, or that alone."""
@@ -170,7 +173,8 @@ def published(settings: Settings, class_names: list[str]) -> Published:
         return Published()
     words = [settings.method, settings.norm or ""]
     words += [settings.alpha] if settings.alpha and settings.alpha != "paper" else []
-    words += ["ent"] if settings.entropy_weight else []
+    if settings.entropy_weight:
+        words.append("ent" if settings.entropy_weight == ENTROPY_WEIGHT else "unpublished")
     if settings.target_classes:
         kept = parse_classes("target_classes", settings.target_classes, class_names)
         is_standard = kept == list(STANDARD_SPLITS.get(data_set.name, (0, ()))[1])

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tfuda.errors import InputError
 from tfuda.evaluation.scorers import SCORERS
 from tfuda.experiment.benchmark.grid import METRICS, Role
 from tfuda.experiment.benchmark.published import Published
 from tfuda.experiment.benchmark.runs import WATCHED_ACCURACY
 from tfuda.experiment.folder import write_table
-from tfuda.files import staged
+from tfuda.files import read_text, staged
 
 Key = TypeVar("Key", bound=Hashable)
 
+_SUMMARY_COLUMNS = ("method", "task", "mean", "deviation", "seeds", "paper")
 _METRIC_NAMES = {
     "target_accuracy": "Target accuracy",
     "mean_class_accuracy": "Mean per-class target accuracy",
@@ -59,6 +61,16 @@ class Figure(NamedTuple):
         return ours + spread + ("" if self.paper is None else f" ({self.paper:.1f})")
 
 
+def check_no_foreign_files(folder: Path) -> None:
+    """An earlier benchmark's tables may be replaced, but nothing else of their names."""
+    summary = folder / "results.csv"
+    if summary.is_file() and read_text(summary).startswith(",".join(_SUMMARY_COLUMNS)):
+        return
+    for name in ("results.csv", "results.md", "runs.csv", "gaps.csv", "accuracy.png"):
+        if (folder / name).exists():
+            raise InputError(f"{folder / name} is in the way. Pass another --output_dir.")
+
+
 def write_tables(folder: Path, entries: Sequence[Entry], metric: str) -> str:
     """Writes `results.md`, `results.csv`, `runs.csv` and perhaps `gaps.csv`; returns the first."""
     rows = {
@@ -67,15 +79,15 @@ def write_tables(folder: Path, entries: Sequence[Entry], metric: str) -> str:
     columns = list(next(iter(rows.values())))
     caption = f"{_METRIC_NAMES[metric]} in percent, at the last step."
     every_figure = [figure for row in rows.values() for figure in row.values()]
-    caption += " ± is the deviation over seeds." * any(f.seeds > 1 for f in every_figure)
-    caption += " The paper's figure, from its own protocol, is in brackets." * any(
-        f.paper for f in every_figure
-    )
+    if any(figure.seeds > 1 for figure in every_figure):
+        caption += " ± is the deviation over seeds."
+    if any(figure.paper for figure in every_figure):
+        caption += " The paper's figure, from its own protocol, is in brackets."
     body = [[label, *(str(row.get(c, "")) for c in columns)] for label, row in rows.items()]
     text = f"{caption}\n\n{_markdown(['method', *columns], body)}"
     write_table(
         folder / "results.csv",
-        ("method", "task", "mean", "deviation", "seeds", "paper"),
+        _SUMMARY_COLUMNS,
         (
             (label, task, *map(_rounded, f))
             for label, row in rows.items()
