@@ -18,11 +18,14 @@ def test_the_demo_script_prints_its_results_and_no_noise():
     lines = run_python(ROOT / "tools/train.py", "--steps=10", PYTHONPATH="").splitlines()
     (run,) = Path("runs").iterdir()
     metrics = json.loads((run / "metrics.json").read_text())
-    assert f"{metrics['target_accuracy']:.1%} with" in lines[-4]
-    assert f"{metrics['baseline']['target_accuracy']:.1%} for the source-only" in lines[-4]
-    assert lines[-1] == f"SavedModel: saved_models/{run.name}/1"
+    verdict, accuracy, _, _, saved_model, spot_check = lines[-6:]
+    assert metrics["verdict"]["finding"] in verdict
+    assert f"{metrics['target_accuracy']:.1%} with" in accuracy
+    assert f"{metrics['baseline']['target_accuracy']:.1%} for the source-only" in accuracy
+    assert saved_model == f"SavedModel: saved_models/{run.name}/1"
+    assert f"runs/{run.name}/spot_check.csv" in spot_check
     ours = ("The ", "Source:", "Reading", "Decoding", "Training", "Classifying", "Warning: The")
-    assert [line for line in lines[:-4] if not line.startswith(ours)] == []
+    assert [line for line in lines[:-6] if not line.startswith(ours)] == []
 
 
 @pytest.mark.parametrize(

@@ -82,7 +82,7 @@ def test_a_target_with_missing_and_unknown_classes(workspace, caplog):
         ("dann", {"norm": "bn", "sync_norm": True}),
         ("cdan", {"precision": "mixed_float16", "sync_norm": True, "random_map": True}),
         ("hafn", {"precision": "mixed_bfloat16", "balance_source": True, "augment": "crop"}),
-        ("mdd", {"norm": "autodial", "sync_norm": True, "adversary_units": 32, "dropout": 0.1}),
+        ("mdd", {"norm": "autodial", "sync_norm": True, "bottleneck_units": 64}),
         ("safn", {"preserve_outputs": False, "entropy_weight": 0.1}),
         ("mcc", {"batch_size": 32, "cache_limit_gb": 0}),
     ],

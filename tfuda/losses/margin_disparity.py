@@ -18,6 +18,7 @@ def disagreement_loss(logits: Tensor, adversary_logits: Tensor) -> Tensor:
 
     `1 - p'` is the other classes' share, taken from their logits: a difference would round to 0.
     """
-    is_predicted = ops.argmax(logits, axis=-1, keepdims=True) == ops.arange(logits.shape[-1])
+    classes = ops.arange(ops.shape(logits)[-1], dtype="int32")
+    is_predicted = ops.equal(ops.argmax(logits, axis=-1)[:, None], classes)
     others = ops.where(is_predicted, -1e9, adversary_logits)
     return ops.mean(ops.logsumexp(adversary_logits, axis=-1) - ops.logsumexp(others, axis=-1))

@@ -117,9 +117,10 @@ def write_tensorflow_datasets():
         writer = tfds.core.SequentialWriter(info, max_examples_per_shard=10)
         writer.initialize_splits([split])
         images = [noisy_image(128, label, info.features["image"].shape[:2]) for label in range(10)]
-        writer.add_examples(
-            {split: [{"image": x[..., :channels], "label": k} for k, x in enumerate(images)]}
-        )
+        examples = [
+            {"image": x[..., :channels], "label": k, "id": str(k)} for k, x in enumerate(images)
+        ]
+        writer.add_examples({split: [{key: e[key] for key in info.features} for e in examples]})
         writer.close_all()
 
 
