@@ -86,7 +86,7 @@ def by_score(name: str) -> Callable[[Task], Run]:
 
 
 def selection_rows(tasks: list[Task]) -> Iterator[str]:
-    choosers = {"auto": by_rule}
+    choosers: dict[str, Callable[[Task], Run]] = {"auto": by_rule}
     choosers |= {
         name: by_score(name) for name in SCORERS if tasks[0][_BASELINE].scores[name] is not None
     }
