@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfuda.cli.console import console, printable, showing_progress
 from tfuda.cli.flags import Fields, describe_flags, parse_flags
 from tfuda.errors import InputError, first_line
-from tfuda.experiment.benchmark.benchmark import DEFAULT_FOLDER, run_benchmark
+from tfuda.experiment.benchmark.benchmark import run_benchmark
 from tfuda.experiment.benchmark.grid import Grid
 from tfuda.experiment.declarations import checked, declare, suggestion
 from tfuda.experiment.folder import RunFolder
@@ -119,8 +119,7 @@ COMMANDS = {
         ("run",),
     ),
     "benchmark": Command(
-        "Run tasks x methods x norms x seeds, and tabulate them. It takes train's flags too; "
-        f"--output_dir is {DEFAULT_FOLDER} by default.",
+        "Tabulate tasks x methods x norms x seeds. It takes train's flags too.",
         _fields(Grid),
         _benchmark,
         borrowed=FIELDS,
@@ -153,12 +152,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
         print(f"tfuda {__version__}")
     elif name in ("--help", "-h", "help"):
         print("Usage: tfuda COMMAND [--flag=value ...] [--flagfile=FILE] [--help]\n")
-        print(
-            "\n".join(
-                f"  {name:11}{command.summary.partition('. ')[0].rstrip('.')}."
-                for name, command in COMMANDS.items()
-            )
-        )
+        print("\n".join(f"  {name:11}{command.summary}" for name, command in COMMANDS.items()))
     elif name not in COMMANDS:
         hint = suggestion(name, list(COMMANDS)) or f" Use one of: {', '.join(COMMANDS)}."
         raise InputError(f"There is no command {name}.{hint}")

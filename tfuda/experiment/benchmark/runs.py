@@ -118,12 +118,12 @@ class Jobs:
         if task not in self._tasks:
             self._tasks[task] = load_domains(settings, *find_domains(settings))
         whole, whole_key = self._tasks[task]
-        if whole_key.labels.max() < 0:
+        domains, key = apply_protocols(settings, whole, whole_key)
+        if key.labels.max() < 0:
             raise InputError(
                 f"{settings.target} has no labels of the source's classes, and a benchmark scores "
                 "by them. To adapt to an unlabelled target, use tfuda train."
             )
-        domains, key = apply_protocols(settings, whole, whole_key)
         folder = ResultFolder(self._root / run_name(settings))
         trainer = Trainer(settings, backbone, domains, devices, folder)
         folder.check_contents(trainer.fingerprints)
