@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfuda.data.resize import center_crop
+from tfuda.data.resize import crop_view
 from tfuda.extras import import_extra
 from tfuda.types import Tensor
 
@@ -69,7 +69,7 @@ class Augmentation:
 
         def transform(images: Tensor, boxes: Tensor, seed: Tensor) -> Tensor:
             if self.name == "none":
-                return tf.cast(center_crop(images, self.size), tf.float32)
+                return tf.cast(crop_view(images, self.size, view=0), tf.float32)
             # Rounding must not push a box's edge outside, where the op would paint black.
             boxes = tf.clip_by_value(boxes, 1e-6, 1 - 1e-6)
             which = tf.range(images.shape[0])

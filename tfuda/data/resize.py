@@ -14,11 +14,6 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
     return tf.cast(tf.round(tf.image.resize(images, size, antialias=True)), tf.uint8)
 
 
-def center_crop(images: Tensor, size: int) -> Tensor:
-    start = (images.shape[1] - size) // 2
-    return images[:, start : start + size, start : start + size]
-
-
 def crop_view(images: Tensor, size: int, view: int) -> Tensor:
     """View 0 is the centre crop, and each odd view is the mirror image of the one before."""
     margin = images.shape[1] - size
@@ -29,7 +24,7 @@ def crop_view(images: Tensor, size: int, view: int) -> Tensor:
 
 
 def resize_and_crop_layers(pixels: Tensor, resize_to: int, size: int) -> Tensor:
-    """`resize` and `center_crop` as stock Keras layers, for a model that must load without us."""
+    """`resize` and the centre crop as stock Keras layers, for a model that must load without us."""
     resizing = keras.layers.Resizing(resize_to, resize_to, antialias=True, name="resize")
     # This layer's default of True would put the whole classifier behind it into training mode.
     resized = resizing(pixels, training=False)

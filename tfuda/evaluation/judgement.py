@@ -12,7 +12,7 @@ from tfuda.evaluation import class_balance
 
 # Below this effective share of the classes, a target counts as uneven.
 EVEN_FROM = 0.9
-# Smaller differences in neighbour agreement are as often wrong as right.
+# A smaller difference in neighbour agreement is treated as a tie.
 _CLEAR_DIFFERENCE = 0.02
 _FEWEST_IMAGES = 30
 
