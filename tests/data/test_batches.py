@@ -39,7 +39,7 @@ def test_balancing_draws_classes_evenly_and_all_their_members():
     assert set(drawn) == set(range(54))
 
 
-@pytest.mark.parametrize("augment", ["none", "crop", "resized_crop", "randaugment"])
+@pytest.mark.parametrize("augment", ["none", "crop", "resized_crop", "recolor", "randaugment"])
 def test_a_step_is_a_function_of_the_seed_and_the_step(augment):
     whole = take(batches(augment).dataset(), 5)
     assert_equal(take(batches(augment).dataset(initial_step=3), 2), whole[3:])
@@ -142,5 +142,32 @@ def test_pair_refuses_mistakes(source, target, message):
 def test_zooming_keeps_the_middle_and_never_flips():
     boxes = Augmentation("zoom", 32, 32).draw_boxes(np.random.default_rng(0), 500)
     starts, ends = boxes[:, :2], boxes[:, 2:]
-    assert 0.64 < (ends - starts).min() < 0.7 and (ends - starts).max() == 1
+    assert 0.64 < (ends - starts).min() < 0.7 and 0.99 < (ends - starts).max() <= 1
     assert np.abs((starts + ends) / 2 - 0.5).max() < 0.1
+
+
+@pytest.mark.parametrize("augment", ["zoom", "recolor"])
+def test_the_digits_augmentations_leave_the_target_alone(augment):
+    (source, target), (plain_source, plain_target) = (
+        take(batches(name).dataset(), 1)[0][0] for name in (augment, "none")
+    )
+    assert_equal(target, plain_target)
+    assert not np.allclose(source, plain_source, atol=1)
+
+
+def test_recoloring_takes_each_images_greys_to_a_line_between_two_colours_and_never_flips():
+    ramps = np.broadcast_to(np.uint8([0, 51, 255])[:, None], (500, 3, 3, 3))
+    augmentation = Augmentation("recolor", 3, 3)
+    boxes = augmentation.draw_boxes(np.random.default_rng(0), 500)
+    images = augmentation.make_transform()(ramps, boxes, np.int64(1)).numpy()
+    black, grey, white = images[:, 0].swapaxes(0, 1)
+    assert_allclose(grey, 0.8 * black + 0.2 * white, atol=0.01)
+    assert_allclose([black.min(), black.max(), white.min(), white.max()], [0, 200, 55, 255], atol=2)
+    assert 0.2 < np.mean(white < black) < 0.33
+
+
+def test_pseudo_labels_stay_with_their_target_images():
+    read = IMAGES.__getitem__
+    dataset = Batches(read, LABELS, read, 7, 4, seed=3, pseudo_labels=LABELS[:7] + 20).dataset()
+    for (source, target), (labels, pseudo_labels) in take(dataset, 3):
+        assert_equal([source, target], [IMAGES[labels], IMAGES[pseudo_labels - 20]])

@@ -9,10 +9,12 @@ import tensorflow as tf
 
 from tfuda.data.resize import crop_view
 from tfuda.extras import import_extra
-from tfuda.types import Tensor
+from tfuda.types import DomainName, Tensor
 
 _VALUE_RANGE = (0, 255)
 _LEAST_ZOOM_SIDE = 0.65
+# Below 255, so that light stays light more often than not; without that, learning starts slowly.
+_COLOR_SPREAD = 200
 _KERAS_CV_LAYERS: dict[str, tuple[str, dict]] = {
     "cv_randaugment": ("RandAugment", {"value_range": _VALUE_RANGE}),
     "cv_augmix": ("AugMix", {"value_range": _VALUE_RANGE}),
@@ -29,7 +31,9 @@ _KERAS_CV_LAYERS: dict[str, tuple[str, dict]] = {
         },
     ),
 }
-AUGMENTATIONS = ("none", "crop", "resized_crop", "zoom", "randaugment", *_KERAS_CV_LAYERS)
+# For digits and text: they vary the source towards what a target may look like, and never flip.
+_FOR_THE_SOURCE = ("zoom", "recolor")
+AUGMENTATIONS = ("none", "crop", "resized_crop", *_FOR_THE_SOURCE, "randaugment", *_KERAS_CV_LAYERS)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,22 +48,21 @@ class Augmentation:
         if self.name in _KERAS_CV_LAYERS:
             import_extra("cv", needed_for=f"--augment={self.name}")
 
+    def of(self, domain: DomainName) -> "Augmentation":
+        is_left_alone = domain == "target" and self.name in _FOR_THE_SOURCE
+        return dataclasses.replace(self, name="none") if is_left_alone else self
+
     def draw_boxes(self, random: np.random.Generator, count: int) -> np.ndarray:
         """Each image's (top, left, bottom, right), from 0 to 1; a flipped one has left > right."""
+        if self.name == "zoom":
+            return _zoom_boxes(random, count)
         if self.name == "resized_crop":
             height, width = _resized_crop_sides(random, count, self.stored_size)
-        elif self.name == "zoom":
-            shares = random.uniform(_LEAST_ZOOM_SIDE, 1, (2, count))
-            height, width = np.ceil(shares * self.stored_size).astype(int)
         else:
             height = width = np.full(count, self.size)
-        margins = self.stored_size - height, self.stored_size - width
-        top, left = (random.integers(margin + 1) for margin in margins)
-        if self.name == "zoom":
-            # Near the middle, where digits and the like stand.
-            top, left = top / 2 + margins[0] / 4, left / 2 + margins[1] / 4
+        top, left = (random.integers(self.stored_size - side + 1) for side in (height, width))
         boxes = np.stack([top, left, top + height - 1, left + width - 1], axis=1)
-        flipped = (random.random(count) < 0.5) & (self.name != "zoom")
+        flipped = (random.random(count) < 0.5) & (self.name not in _FOR_THE_SOURCE)
         boxes[flipped] = boxes[flipped][:, [0, 3, 2, 1]]
         return (boxes / max(self.stored_size - 1, 1)).astype("float32")
 
@@ -78,6 +81,8 @@ class Augmentation:
         return transform
 
     def _make_layer(self) -> Callable[[Tensor, Tensor], Tensor]:
+        if self.name == "recolor":
+            return _recolor
         if self.name == "randaugment":
             return _seeded(keras.layers.RandAugment(_VALUE_RANGE, dtype="float32"), self.size)
         if self.name in _KERAS_CV_LAYERS:
@@ -89,6 +94,21 @@ class Augmentation:
                 tf.py_function(layer, [images], tf.float32), images.shape
             )
         return lambda images, seed: images
+
+
+def _zoom_boxes(random: np.random.Generator, count: int) -> np.ndarray:
+    """Near the middle, where digits and the like stand."""
+    sides = random.uniform(_LEAST_ZOOM_SIDE, 1, (count, 2))
+    corners = (1 - sides) * random.uniform(0.25, 0.75, (count, 2))
+    return np.concatenate([corners, corners + sides], axis=1, dtype="float32")
+
+
+def _recolor(images: Tensor, seed: Tensor) -> Tensor:
+    """Turns each image's black and white into two random colours."""
+    shape = (2, images.shape[0], 1, 1, 3)
+    draws = tf.random.stateless_uniform(shape, tf.stack([seed, seed]), 0, _COLOR_SPREAD)
+    black, white = draws[0], 255 - draws[1]
+    return black + (white - black) * images / 255
 
 
 def _resized_crop_sides(

@@ -24,6 +24,7 @@ class Batches:
         labels: The source's class numbers.
         target_count: How many examples the target has.
         batch_size: Per domain, over all replicas.
+        pseudo_labels: Guesses for the target. With them, a batch's labels are a pair too.
     """
 
     read_source: Reader
@@ -34,6 +35,7 @@ class Batches:
     seed: int
     balance_source: bool = False
     augmentation: Augmentation | None = None
+    pseudo_labels: np.ndarray | None = None
 
     def dataset(
         self, initial_step: int = 0, context: tf.distribute.InputContext = _ONE_REPLICA
@@ -51,13 +53,14 @@ class Batches:
         if self.read_target is not None:
             sample = sampling.shuffled(self.target_count, self.batch_size, self.seed, "target")
             loaders.append(self._loader("target", self.read_target, sample, share))
-        labels = tf.constant(self.labels)
+        labels = [tf.constant(x) for x in (self.labels, self.pseudo_labels) if x is not None]
 
         @tf.autograph.experimental.do_not_convert
         def load(counter: Tensor) -> tuple:
             step, replica = counter // local, context.input_pipeline_id * local + counter % local
             examples, positions = zip(*(loader(step, replica) for loader in loaders), strict=True)
-            return examples if len(examples) == 2 else examples[0], tf.gather(labels, positions[0])
+            batch = examples, tuple(map(tf.gather, labels, positions))
+            return tuple(part if len(part) == 2 else part[0] for part in batch)
 
         # Features are only copied, which Python's lock would not let threads share anyway.
         calls = tf.data.AUTOTUNE if self.augmentation else None
@@ -69,7 +72,7 @@ class Batches:
     def _loader(
         self, domain: DomainName, read: Reader, sample: sampling.Sampler, share: int
     ) -> Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]:
-        augmentation = self.augmentation
+        augmentation = self.augmentation.of(domain) if self.augmentation else None
         transform = augmentation.make_transform() if augmentation else None
 
         def draw(step: int, replica: int) -> list[np.ndarray]:
