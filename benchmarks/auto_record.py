@@ -63,11 +63,13 @@ def read_tasks(folders: list[str]) -> dict[tuple[str, ...], Task]:
         key = (*(short_name(settings[name]) for name in ("source", "target", "backbone")), kind)
         name = model_name(settings) + " + ENT" * bool(settings.get("entropy_weight"))
         classes, labels = read_predictions(path.parent, names)
+        method = METHODS[settings["method"]]
         model = judgement.Model(
             name,
-            METHODS[settings["method"]].spreads_predictions,
+            method.spreads_predictions,
             class_shares(classes, len(names)),
             result["scores"]["neighbour_agreement"],
+            method.takes_pseudo_labels,
         )
         tasks[key][name] = Run(model, result["scores"], classes, classes == labels)
     return {key: task for key, task in sorted(tasks.items()) if task.keys() >= set(_CANDIDATES)}

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from huggingface_hub import constants
 from keras import layers
 from PIL import Image
@@ -86,6 +87,13 @@ def paired_batch(count=8, size=6, classes=3, seed=0):
     source = normal(count, size, size, 3, seed=seed)
     target = 1.5 * normal(count, size, size, 3, seed=seed + 1) + 0.5
     return (source, target), np.arange(count, dtype="int32") % classes
+
+
+def suited_to(model, batches):
+    """Adds pseudo-labels to `tfuda.pair`'s batches, if the model takes them."""
+    if not model.takes_pseudo_labels:
+        return batches
+    return batches.map(lambda images, labels: (images, (labels, tf.reverse(labels, [0]))))
 
 
 def relative_error(actual, expected):

@@ -55,6 +55,8 @@ def test_the_choice(target, safe, images, chosen, why):
     [
         (EVEN, (True, EVEN, 0.9), "likely helped"),
         (EVEN, (True, EVEN, 0.705), "unclear"),
+        (EVEN, (True, EVEN, 0.9, True), "unclear"),
+        (PARTIAL, (True, EVEN, 0.9, True), "likely hurt"),
         (EVEN, (False, EVEN, 0.6), "likely hurt"),
         (EVEN, (False, COLLAPSED, 0.99), "likely hurt"),
         (PARTIAL, (False, PARTIAL, 0.9), "likely helped"),

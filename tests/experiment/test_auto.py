@@ -6,7 +6,14 @@ import pytest
 from bs4 import BeautifulSoup
 
 import tfuda
-from tests.helpers import TINY_RUN, predictions_by_name, read_table
+from tests.helpers import (
+    TINY_RUN,
+    cluster_configs,
+    finish_all,
+    predictions_by_name,
+    read_table,
+    start_python,
+)
 from tfuda.errors import InputError
 from tfuda.evaluation import judgement
 from tfuda.experiment.folder import write_table
@@ -67,3 +74,17 @@ def test_the_winner_is_the_model_that_is_kept_explained_and_verified(
         shutil.copy(path, "flat")
     alone = tfuda.train(**given | {"method": "mcc", "target": "flat"})
     assert predictions_by_name(alone["output_dir"]) == predictions_by_name("run")
+
+
+@pytest.mark.slow
+def test_every_worker_fine_tunes_what_the_chief_chose(workspace):
+    # Only the chief has scores, so only its choice can be told from the default.
+    program = (
+        "import sys, tfuda.cli, tfuda.evaluation.judgement as judgement;"
+        "judgement.choose = lambda baseline, others, images: (others[1], 'Why.');"
+        "tfuda.experiment.settings.FROZEN_STEPS = 3; sys.exit(tfuda.cli.main(sys.argv[1:]))"
+    )
+    flags = ["train", *(f"--{k}={v}" for k, v in AUTO.items()), "--nofreeze_backbone"]
+    workers = [start_python("-c", program, *flags, TF_CONFIG=each) for each in cluster_configs()]
+    chief, other = finish_all(workers)
+    assert "Chose SAFN + BN" in chief and "Fine-tuning with SAFN + BN" in other

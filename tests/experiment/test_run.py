@@ -85,6 +85,7 @@ def test_a_target_with_missing_and_unknown_classes(workspace, caplog):
         ("mdd", {"norm": "autodial", "sync_norm": True, "bottleneck_units": 64}),
         ("safn", {"preserve_outputs": False, "entropy_weight": 0.1}),
         ("mcc", {"batch_size": 32, "cache_limit_gb": 0}),
+        ("self_training", {"target_share": 0.8, "holdout": 0.2}),
     ],
 )
 def test_each_method_learns_on_two_replicas(workspace, method, settings):
@@ -99,6 +100,11 @@ def test_each_method_learns_on_two_replicas(workspace, method, settings):
     assert result["target_accuracy"] > 0.9
     model = RunFolder(result["output_dir"]).read_model()
     assert {layer.compute_dtype for layer in all_layers(model)} == {"float32"}
+
+
+def test_self_training_needs_pretrained_features(workspace):
+    with pytest.raises(ValueError, match="from pretrained features"):
+        train(method="self_training", backbone="dtn")
 
 
 def test_a_backbone_without_batch_norm_adapts_its_head(workspace, caplog):

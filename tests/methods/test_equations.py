@@ -7,10 +7,12 @@ from numpy.testing import assert_allclose
 
 import tfuda
 from tests.helpers import entropy, normal, numerical_gradient, softmax
+from tfuda.methods import SelfTraining
 
 STEP, TOTAL_STEPS = 30, 100
 STRENGTH = 2 / (1 + np.exp(-10 * STEP / TOTAL_STEPS)) - 1
 SOURCE, TARGET, LABELS = normal(6, 4), 2 * normal(6, 4, seed=1) + 1, np.arange(6) % 3
+PSEUDO_LABELS = np.array([2, 2, 0, 1, 0, 2])
 PLAIN = {
     "dropout": 0.0,
     "weight_decay": 0.0,
@@ -118,6 +120,10 @@ def mcc(reference, kernel):
     return (confusion.sum() - np.trace(confusion)) / 3
 
 
+def self_training(reference, kernel):
+    return -np.log(softmax(reference.forward(kernel)[1][1])[np.arange(6), PSEUDO_LABELS]).mean()
+
+
 def make(method, **arguments):
     backbone = keras.Sequential([keras.Input((4,)), keras.layers.Dense(5, use_bias=False)])
     model = method(backbone, 3, **PLAIN | arguments)
@@ -146,6 +152,7 @@ SMALL = {"adversary_units": 7, "norm": "transnorm"}
         (tfuda.SAFN, {"entropy_weight": 0.1}, safn, 0.05, 1),
         (tfuda.SAFN, {"norm": "transnorm", "max_norm": 2.5}, safn, 0.05, 1),
         (tfuda.MCC, {"norm": "transnorm"}, mcc, 1, 1),
+        (SelfTraining, {"norm": "transnorm", "transfer_weight": 0.5}, self_training, 0.5, 1),
     ],
 )
 def test_loss_and_backbone_gradient(method, arguments, transfer_loss, weight, direction):
@@ -159,7 +166,8 @@ def test_loss_and_backbone_gradient(method, arguments, transfer_loss, weight, di
             + direction * weight * transfer_loss(reference, kernel)
         )
 
-    logs = model.train_on_batch((SOURCE, TARGET), LABELS, return_dict=True)
+    labels = (LABELS, PSEUDO_LABELS) if method is SelfTraining else LABELS
+    logs = model.train_on_batch((SOURCE, TARGET), labels, return_dict=True)
     assert logs["loss"] == pytest.approx(objective(reference.kernel, 1), rel=1e-5)
     gradient = reference.kernel - arrays(model.backbone)[0]
     expected = numerical_gradient(lambda kernel: objective(kernel, direction), reference.kernel)

@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import tfuda
-from tests.helpers import normal, paired_batch, tiny_backbone
+from tests.helpers import normal, paired_batch, suited_to, tiny_backbone
 from tfuda.methods import METHODS
 from tfuda.surgery.graph import all_layers, contains
 
@@ -26,11 +26,11 @@ def batches(initial_step=0):
 def test_a_saved_method_trains_on_exactly_as_the_original(name):
     model = make(name, total_steps=6, **({"random_map": True} if name == "cdan" else {}))
     model.compile()
-    model.fit(batches(), steps_per_epoch=3, verbose=0)
+    model.fit(suited_to(model, batches()), steps_per_epoch=3, verbose=0)
     model.save("method.keras")
     loaded = keras.saving.load_model("method.keras")
     for each in (model, loaded):
-        each.fit(batches(initial_step=3), steps_per_epoch=3, verbose=0)
+        each.fit(suited_to(model, batches(initial_step=3)), steps_per_epoch=3, verbose=0)
     assert loaded.step.numpy() == loaded.optimizer.iterations.numpy() == 6
     assert_equal(loaded.get_weights(), model.get_weights())
 

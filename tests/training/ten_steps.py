@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 import tfuda
-from tests.helpers import paired_batch, tiny_backbone
+from tests.helpers import paired_batch, suited_to, tiny_backbone
 from tfuda.methods import METHODS
 
 CASES = [*((name, "transnorm") for name in METHODS if name != "source_only")]
@@ -27,7 +27,7 @@ def ten_steps(strategy, name, norm, optimizer=lambda: None, **compile_arguments)
             backbone, 3, dropout=0.0, bottleneck_units=8, total_steps=10, seed=1, **small
         )
         model.compile(optimizer(), **compile_arguments)
-    batches = tfuda.pair((source, labels), target, batch_size=8)
+    batches = suited_to(model, tfuda.pair((source, labels), target, batch_size=8))
     history = model.fit(batches, steps_per_epoch=10, verbose=0).history
     scores = model.evaluate(target, labels, batch_size=10, verbose=0)
     return np.concatenate([*map(np.ravel, model.get_weights()), *history.values(), scores])

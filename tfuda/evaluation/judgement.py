@@ -27,12 +27,14 @@ class Model(NamedTuple):
             all of them.
         shares: Of the target's images, by predicted class.
         agreement: Its neighbour agreement.
+        follows_neighbours: Whether it was trained to agree, so that a high score says nothing.
     """
 
     name: str
     spreads: bool
     shares: np.ndarray
     agreement: float
+    follows_neighbours: bool = False
 
 
 class Verdict(NamedTuple):
@@ -76,6 +78,9 @@ def verdict(adapted: Model, baseline: Model, images: int) -> Verdict:
         before, after = (class_balance.effective_classes(m.shares) for m in (baseline, adapted))
         reason = f"{_describe_target(baseline, images)} {adapted.name} makes that {after:.1f}."
         return Verdict("likely hurt" if after > 1.1 * before else "unclear", reason)
+    if adapted.follows_neighbours:
+        reason = "learned to give similar images the same class, so no score here vouches for it."
+        return Verdict("unclear", f"{adapted.name} {reason}")
     if difference < _CLEAR_DIFFERENCE:
         return Verdict("unclear", _describe_agreement(adapted, baseline, "about as often"))
     return Verdict("likely helped", _describe_agreement(adapted, baseline, "more often"))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfuda import progress
 from tfuda.backbones import Backbone
-from tfuda.backbones.inference import compiled, inference_batch_size
+from tfuda.backbones.inference import compiled
 from tfuda.data.resize import VIEWS, resize_and_crop_layers
 from tfuda.data.rows import Reader
 from tfuda.errors import InputError
@@ -57,13 +57,12 @@ class Outcomes:
 
 def observe(trained: Trained, trainer: Trainer) -> Outcomes:
     settings, domains = trained.settings, trainer.domains
-    batch_size = 256 if settings.freeze_backbone else inference_batch_size(settings.image_size)
     functions = {name: _with_features(model) for name, model in trained.classifiers.items()}
 
     def outcome(domain: DomainName, positions: np.ndarray, views: int = 1) -> Outcome:
         readers = [trainer.inputs(settings, domain, view) for view in range(views)]
         title = f"Classifying the {domain}"
-        return classify(functions[domain], readers, positions, batch_size, title)
+        return classify(functions[domain], readers, positions, settings.inference_batch_size, title)
 
     seen, unseen = np.split(np.arange(len(domains.source)), [domains.trained_on])
     unseen, everything = unseen[:SAMPLE_SIZE], np.arange(len(domains.target))

@@ -89,6 +89,11 @@ def resolve_dropping(
             f"--warmup_steps={resolved.warmup_steps} leaves none of the {resolved.steps} --steps "
             "to adapt in. Lower it, or raise --steps."
         )
+    if resolved.method == "self_training" and resolved.weights == "none":
+        raise InputError(
+            "--method=self_training guesses labels from pretrained features, and this backbone has "
+            "none. Pass --weights, or another --backbone or --method."
+        )
     return _with_absolute_paths(Settings(**vars(resolved))), dropped
 
 

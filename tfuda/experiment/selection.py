@@ -39,11 +39,13 @@ class Observed:
     @functools.cached_property
     def summary(self) -> judgement.Model:
         classes = len(self.trainer.domains.class_names)
+        method = METHODS[self.trained.settings.method]
         return judgement.Model(
             model_name(self.headline),
-            METHODS[self.trained.settings.method].spreads_predictions,
+            method.spreads_predictions,
             class_balance.class_shares(self.outcomes.target.classes, classes),
             self.scores["neighbour_agreement"] or 0.0,
+            method.takes_pseudo_labels,
         )
 
 

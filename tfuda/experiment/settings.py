@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tfuda.backbones import Backbone, load_backbone
+from tfuda.backbones.inference import inference_batch_size
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.timm import DEFAULT_WEIGHTS
 from tfuda.data.augment import AUGMENTATIONS, Augmentation
@@ -138,7 +139,7 @@ class Settings:
         below=4097,
     )
     augment: str | None = declare(
-        "By default that of the method's paper, and none for dtn. All but none and zoom flip.",
+        "By default that of the method's paper, and none for dtn.",
         default_augment,
         choices=AUGMENTATIONS,
         applies=FINE_TUNES,
@@ -261,6 +262,10 @@ class Settings:
         if self.augment is None:
             return None
         return Augmentation(self.augment, self.resize_to, self.image_size)
+
+    @property
+    def inference_batch_size(self) -> int:
+        return 256 if self.freeze_backbone else inference_batch_size(self.image_size)
 
     def load_backbone(self, load: Callable[..., Backbone] = load_backbone) -> Backbone:
         # Only fresh weights depend on the seed, so runs with other seeds can share the rest.

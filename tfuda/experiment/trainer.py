@@ -30,6 +30,7 @@ from tfuda.surgery.rewrite import rewrite
 from tfuda.training.checkpoints import Curves
 from tfuda.training.devices import Devices, has_gpu
 from tfuda.training.loop import Loop
+from tfuda.training.pseudo_labels import PseudoLabeller
 from tfuda.types import DOMAINS, DomainName
 
 logger = logging.getLogger(__name__)
@@ -128,15 +129,21 @@ class Trainer:
             images = getattr(self.domains, domain)
             return self.features(domain) if settings.freeze_backbone else images.read
 
+        labels = self.domains.source_labels[: self.domains.trained_on]
+        target_count, pseudo_labels = self._count(settings, "target"), None
+        if METHODS[settings.method].takes_pseudo_labels:
+            source, target = map(self.features, DOMAINS)
+            pseudo_labels = PseudoLabeller().label(source, labels, target, target_count)
         return Batches(
             stored("source"),
-            self.domains.source_labels[: self.domains.trained_on],
+            labels,
             None if settings.method == "source_only" else stored("target"),
-            self._count(settings, "target"),
+            target_count,
             settings.batch_size,
             settings.seed,
             settings.balance_source,
             settings.augmentation,
+            pseudo_labels,
         )
 
     def _count(self, settings: Settings, domain: DomainName) -> int:

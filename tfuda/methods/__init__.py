@@ -6,6 +6,7 @@ from tfuda.methods.cdan import CDAN
 from tfuda.methods.dann import DANN
 from tfuda.methods.mcc import MCC
 from tfuda.methods.mdd import MDD
+from tfuda.methods.self_training import SelfTraining
 from tfuda.methods.source_only import SourceOnly
 
 METHODS: dict[str, type[Method]] = {
@@ -16,4 +17,5 @@ METHODS: dict[str, type[Method]] = {
     "hafn": HAFN,
     "safn": SAFN,
     "mcc": MCC,
+    "self_training": SelfTraining,
 }

@@ -44,6 +44,8 @@ class Method(DistributedModel):
     own_arguments: ClassVar[tuple[str, ...]] = ()
     # Whether the loss assumes that the target has the source's classes, in like proportions.
     spreads_predictions: ClassVar[bool] = False
+    # Whether a batch's labels are a pair: the source's, and guesses for the target.
+    takes_pseudo_labels: ClassVar[bool] = False
 
     def __init__(
         self, backbone: keras.Model, num_classes: int, **arguments: Unpack[CommonArguments]
@@ -109,12 +111,15 @@ class Method(DistributedModel):
     def train_step(self, data: Any) -> Logs:
         images, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         source_images, target_images = self._unpair(images)
+        labels, pseudo_labels = labels if self.takes_pseudo_labels else (labels, None)
         if not self.built:
             self.build(source_images.shape)
         replicas.reseed(self, self.options.seed or 0, self.step)
         with tf.GradientTape() as tape:
             source, target = self._forward_domains(source_images, target_images)
             cross_entropy = _cross_entropy(labels, source["logits"], weights)
+            if self.takes_pseudo_labels:
+                target["cross_entropy"] = _cross_entropy(pseudo_labels, target["logits"], None)
             correct = keras.metrics.sparse_categorical_accuracy(labels, source["logits"])
             everything = (source | {"cross_entropy": cross_entropy, "correct": correct}, target)
             logs = self._losses_and_logs(*replicas.gather(everything))

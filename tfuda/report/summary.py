@@ -10,6 +10,7 @@ Metrics = dict[str, Any]
 _SPELLINGS = {
     "auto": "Auto",
     "source_only": "Source only",
+    "self_training": "Self-training",
     "transnorm": "TransNorm",
     "adabn": "AdaBN",
     "autodial": "AutoDIAL",
@@ -94,7 +95,7 @@ def warnings_about(metrics: Metrics) -> list[str]:
     if (absent := metrics["seemingly_absent_classes"]) and not metrics.get("selection"):
         warnings.append(
             f"The target seems to lack classes: the baseline rarely or never predicts "
-            f"{len(absent)} of the {total} ({some_of(absent)}). If so, dann, cdan, mdd and mcc "
-            "push images into the absent classes and can do harm; safn and hafn suit this case."
+            f"{len(absent)} of the {total} ({some_of(absent)}). If so, safn and hafn suit it; "
+            "the other methods push images into the absent classes, and can do harm."
         )
     return warnings

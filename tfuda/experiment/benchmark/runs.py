@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfuda.backbones import load_backbone
-from tfuda.backbones.inference import infer, inference_batch_size
+from tfuda.backbones.inference import infer
 from tfuda.errors import InputError
 from tfuda.evaluation.accuracy import accuracy
 from tfuda.experiment import scoring
@@ -82,12 +82,7 @@ class Job:
 
     def _watch_accuracy(self, method: Method, settings: Settings) -> Callable[[], dict[str, float]]:
         positions = np.flatnonzero(self.key.labels >= 0)[:_WATCHED_IMAGES]
-        size = (
-            len(positions)
-            if settings.freeze_backbone
-            else inference_batch_size(settings.image_size)
-        )
-        chunks = np.array_split(positions, max(len(positions) // size, 1))
+        chunks = np.array_split(positions, max(len(positions) // settings.inference_batch_size, 1))
         read = self.trainer.inputs(settings, "target")
         predict = tf.function(
             functools.partial(infer, method), reduce_retracing=True, autograph=False
