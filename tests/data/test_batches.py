@@ -162,8 +162,9 @@ def test_recoloring_takes_each_images_greys_to_a_line_between_two_colours_and_ne
     images = augmentation.make_transform()(ramps, boxes, np.int64(1)).numpy()
     black, grey, white = images[:, 0].swapaxes(0, 1)
     assert_allclose(grey, 0.8 * black + 0.2 * white, atol=0.01)
-    assert_allclose([black.min(), black.max(), white.min(), white.max()], [0, 200, 55, 255], atol=2)
-    assert 0.2 < np.mean(white < black) < 0.33
+    assert_allclose(white, 255 - black, atol=0.01)
+    assert_allclose([black.min(), np.median(black), black.max()], [0, 128, 255], atol=12)
+    assert 0.7 < np.corrcoef(black[:, 0], black[:, 1])[0, 1] < 0.9
 
 
 def test_pseudo_labels_stay_with_their_target_images():

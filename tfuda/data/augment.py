@@ -13,8 +13,7 @@ from tfuda.types import DomainName, Tensor
 
 _VALUE_RANGE = (0, 255)
 _LEAST_ZOOM_SIDE = 0.65
-# Below 255, so that light stays light more often than not; without that, learning starts slowly.
-_COLOR_SPREAD = 200
+_TINT_DEVIATION = 35
 _KERAS_CV_LAYERS: dict[str, tuple[str, dict]] = {
     "cv_randaugment": ("RandAugment", {"value_range": _VALUE_RANGE}),
     "cv_augmix": ("AugMix", {"value_range": _VALUE_RANGE}),
@@ -104,11 +103,12 @@ def _zoom_boxes(random: np.random.Generator, count: int) -> np.ndarray:
 
 
 def _recolor(images: Tensor, seed: Tensor) -> Tensor:
-    """Turns each image's black and white into two random colours."""
-    shape = (2, images.shape[0], 1, 1, 3)
-    draws = tf.random.stateless_uniform(shape, tf.stack([seed, seed]), 0, _COLOR_SPREAD)
-    black, white = draws[0], 255 - draws[1]
-    return black + (white - black) * images / 255
+    """Turns each image's black into a random tinted grey, and its white into the opposite."""
+    count = images.shape[0]
+    grey = tf.random.stateless_uniform((count, 1, 1, 1), [seed, 0], 0, 255)
+    tint = tf.random.stateless_normal((count, 1, 1, 3), [seed, 1], stddev=_TINT_DEVIATION)
+    black = tf.clip_by_value(grey + tint, 0, 255)
+    return black + (255 - 2 * black) * images / 255
 
 
 def _resized_crop_sides(
