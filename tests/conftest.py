@@ -13,7 +13,7 @@ import tensorflow as tf  # noqa: E402
 
 from tests import helpers  # noqa: E402
 from tfuda import cli  # noqa: E402
-from tfuda.data.cache import Cache  # noqa: E402
+from tfuda.data.store.cache import Cache  # noqa: E402
 
 tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(

@@ -62,7 +62,7 @@ def imports_of(package):
 LEVELS = [
     {"layers"},
     {"losses", "surgery"},
-    {"methods", "backbones", "data", "training", "evaluation", "serving", "report"},
+    {"methods", "backbones", "data", "training", "evaluation", "export", "report"},
     {"experiment"},
     {"cli"},
 ]

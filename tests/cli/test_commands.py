@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.helpers import ROOT, TINY_FLAGS, read_table, run_python, save_image
-from tfuda.data.decode import BadImageError, decode
+from tfuda.data.store.decode import BadImageError, decode
 from tfuda.experiment.settings import FIELDS
 
 pytestmark = pytest.mark.usefixtures("no_report")

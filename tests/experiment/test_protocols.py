@@ -5,7 +5,7 @@ import pytest
 
 import tfuda
 from tests.helpers import TINY_RUN, read_table
-from tfuda.data.images import load_image
+from tfuda.data.store.images import load_image
 from tfuda.errors import InputError
 from tfuda.experiment.domains import find_domains, load_domains
 from tfuda.experiment.folder import RunFolder

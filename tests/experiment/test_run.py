@@ -10,7 +10,7 @@ from numpy.testing import assert_equal
 
 import tfuda
 from tests.helpers import TINY_RUN, predictions_by_name, read_table, save_image
-from tfuda.data.decode import decode
+from tfuda.data.store.decode import decode
 from tfuda.experiment.folder import RunFolder
 from tfuda.surgery.graph import all_layers
 

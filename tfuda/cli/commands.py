@@ -21,8 +21,8 @@ from tfuda.experiment.resolve import default_export_dir, resolve
 from tfuda.experiment.run import run
 from tfuda.experiment.settings import FIELDS
 from tfuda.experiment.spot_check import verify
+from tfuda.export import export_saved_model
 from tfuda.report.summary import result_lines, warnings_about
-from tfuda.serving import export_saved_model
 from tfuda.training.interrupts import Interrupted
 from tfuda.version import __version__
 

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from tfuda.data.resize import crop_view
+from tfuda.backbones.resize import crop_view
 from tfuda.extras import import_extra
 from tfuda.types import DomainName, Tensor
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tfuda.data import sampling
 from tfuda.data.augment import Augmentation
-from tfuda.data.rows import Reader
+from tfuda.data.store.rows import Reader
 from tfuda.types import DomainName, Tensor
 
 _ONE_REPLICA = tf.distribute.InputContext()

@@ -10,10 +10,10 @@ import numpy as np
 from tfuda import progress
 from tfuda.backbones import Backbone
 from tfuda.backbones.inference import compiled, inference_batch_size
-from tfuda.data.cache import Cache, format_size
-from tfuda.data.images import Images
-from tfuda.data.resize import crop_view
-from tfuda.data.rows import Reader, RowFile, bytes_needed, writing_rows
+from tfuda.backbones.resize import crop_view
+from tfuda.data.store.cache import Cache, format_size
+from tfuda.data.store.images import Images
+from tfuda.data.store.rows import Reader, RowFile, bytes_needed, writing_rows
 from tfuda.types import Tensor
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ import keras
 import numpy as np
 
 from tfuda.backbones.inference import infer
-from tfuda.data.images import Images
-from tfuda.data.resize import resize
+from tfuda.backbones.resize import resize
+from tfuda.data.store.images import Images
 from tfuda.experiment.domains import TargetKey
 from tfuda.experiment.folder import FORMAT_VERSION
 from tfuda.experiment.selection import Observed

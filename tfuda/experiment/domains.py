@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tfuda.data.cache import Cache
-from tfuda.data.classes import match_classes, number_labels
-from tfuda.data.find import find_images
-from tfuda.data.images import Images, load_images
-from tfuda.data.listing import Listing
+from tfuda.data.readers.classes import match_classes, number_labels
+from tfuda.data.readers.find import find_images
+from tfuda.data.readers.listing import Listing
+from tfuda.data.store.cache import Cache
+from tfuda.data.store.images import Images, load_images
 from tfuda.errors import InputError, some_of
 from tfuda.experiment.settings import Settings
 

@@ -11,7 +11,7 @@ from typing import Any
 import filelock
 import keras
 
-from tfuda.data.manifests import as_spreadsheet_text
+from tfuda.data.readers.manifests import as_spreadsheet_text
 from tfuda.errors import InputError, first_line
 from tfuda.experiment.flagfiles import format_flags
 from tfuda.experiment.settings import Settings

@@ -9,8 +9,8 @@ import numpy as np
 from tfuda import progress
 from tfuda.backbones import Backbone
 from tfuda.backbones.inference import compiled
-from tfuda.data.resize import VIEWS, resize_and_crop_layers
-from tfuda.data.rows import Reader
+from tfuda.backbones.resize import VIEWS, resize_and_crop_layers
+from tfuda.data.store.rows import Reader
 from tfuda.errors import InputError
 from tfuda.evaluation.scorers import Evidence
 from tfuda.experiment.trainer import SCORED_SIZE, Trained, Trainer

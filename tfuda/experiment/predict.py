@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tfuda.backbones.inference import compiled, inference_batch_size
-from tfuda.data.cache import Cache
-from tfuda.data.find import find_images, locate
-from tfuda.data.images import load_images
+from tfuda.data.readers.find import find_images, locate
+from tfuda.data.store.cache import Cache
+from tfuda.data.store.images import load_images
 from tfuda.errors import InputError
 from tfuda.experiment.domains import report_bad_images
 from tfuda.experiment.folder import RunFolder, write_table

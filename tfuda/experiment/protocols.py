@@ -6,7 +6,7 @@ import re
 
 import numpy as np
 
-from tfuda.data.classes import match_names
+from tfuda.data.readers.classes import match_names
 from tfuda.errors import InputError, some_of
 from tfuda.experiment.domains import Domains, TargetKey
 from tfuda.experiment.settings import Settings

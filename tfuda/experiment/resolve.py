@@ -12,8 +12,8 @@ from types import SimpleNamespace
 from typing import Any
 
 from tfuda.backbones import kind_of
-from tfuda.data import demo
-from tfuda.data.find import locate
+from tfuda.data.readers import demo
+from tfuda.data.readers.find import locate
 from tfuda.errors import InputError
 from tfuda.experiment.declarations import checked, declaration_of, suggestion
 from tfuda.experiment.defaults import CANDIDATES

@@ -21,8 +21,8 @@ from tfuda.experiment.resolve import complete, resolve
 from tfuda.experiment.selection import train_baseline, train_model
 from tfuda.experiment.settings import Settings
 from tfuda.experiment.trainer import Trainer
+from tfuda.export.export import export_saved_model
 from tfuda.files import check_writable, staged
-from tfuda.serving.export import export_saved_model
 from tfuda.training.devices import Devices
 from tfuda.types import DOMAINS
 

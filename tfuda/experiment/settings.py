@@ -9,7 +9,7 @@ from tfuda.backbones.inference import inference_batch_size
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.timm import DEFAULT_WEIGHTS
 from tfuda.data.augment import AUGMENTATIONS, Augmentation
-from tfuda.data.cache import default_cache_dir
+from tfuda.data.store.cache import default_cache_dir
 from tfuda.experiment.declarations import Condition, declaration_of, declare
 from tfuda.experiment.defaults import (
     ADAPTS,

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfuda.data.classes import match_names
-from tfuda.data.listing import loosely
-from tfuda.data.manifests import named_columns
+from tfuda.data.readers.classes import match_names
+from tfuda.data.readers.listing import loosely
+from tfuda.data.readers.manifests import named_columns
 from tfuda.errors import InputError, some_of
 from tfuda.evaluation.gain import Gain, estimate_gain
 from tfuda.experiment.declarations import suggestion

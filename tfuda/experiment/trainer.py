@@ -10,10 +10,10 @@ import keras
 import numpy as np
 
 from tfuda.backbones import Backbone
+from tfuda.backbones.resize import crop_view, resize
 from tfuda.data.batches import Batches
 from tfuda.data.features import FeatureExtractor
-from tfuda.data.resize import crop_view, resize
-from tfuda.data.rows import Reader
+from tfuda.data.store.rows import Reader
 from tfuda.errors import InputError
 from tfuda.evaluation.neighbours import nearest_neighbours
 from tfuda.experiment.domains import Domains, cache_of

@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 from scipy.special import softmax
 
 from tfuda import progress
-from tfuda.data.rows import Reader
+from tfuda.data.store.rows import Reader
 from tfuda.evaluation.neighbours import nearest_neighbours
 
 # Finding neighbours is quadratic, so a larger target is labelled in equal parts.

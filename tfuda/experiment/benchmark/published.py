@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from tfuda.data.listing import loosely
+from tfuda.data.readers.listing import loosely
 from tfuda.experiment.protocols import STANDARD_SPLITS, parse_classes
 from tfuda.experiment.settings import Settings
 from tfuda.report.summary import short_name

@@ -16,11 +16,11 @@ import PIL
 import tensorflow as tf
 
 from tfuda import progress
-from tfuda.data.cache import Cache, format_size
-from tfuda.data.decode import BadImageError, as_rgb, decode, quiet_pillow
-from tfuda.data.listing import Content, Listing
-from tfuda.data.resize import resize
-from tfuda.data.rows import Reader, RowFile, bytes_needed, writing_rows
+from tfuda.backbones.resize import resize
+from tfuda.data.readers.listing import Content, Listing
+from tfuda.data.store.cache import Cache, format_size
+from tfuda.data.store.decode import BadImageError, as_rgb, decode, quiet_pillow
+from tfuda.data.store.rows import Reader, RowFile, bytes_needed, writing_rows
 from tfuda.errors import InputError
 from tfuda.files import staged
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 from tests.helpers import noisy_image
-from tfuda.data.decode import BadImageError, decode, quiet_pillow
+from tfuda.data.store.decode import BadImageError, decode, quiet_pillow
 
 PICTURE = noisy_image(128, 0)
 GREY = np.repeat(PICTURE[..., :1], 3, axis=-1)

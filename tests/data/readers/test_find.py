@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.helpers import save_image
-from tfuda.data import list_files, listing, manifests
-from tfuda.data.classes import match_classes
-from tfuda.data.find import find_images, locate
+from tfuda.data.readers import list_files, listing, manifests
+from tfuda.data.readers.classes import match_classes
+from tfuda.data.readers.find import find_images, locate
 from tfuda.errors import InputError
 
 FILES = {"café/a b.jpg": "café", "café/c (1).png": "café", "mug/d.jpg": "mug"}

@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from tests.helpers import noisy_image
-from tfuda.data.arrays import read_npz
-from tfuda.data.images import load_image
-from tfuda.data.tfds import read_tfds
+from tfuda.data.readers.arrays import read_npz
+from tfuda.data.readers.tfds import read_tfds
+from tfuda.data.store.images import load_image
 from tfuda.errors import InputError
 
 IMAGES = np.stack([noisy_image(128, seed, (8, 8)) for seed in range(4)])

@@ -7,10 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfuda.data.decode import IMAGE_SUFFIXES
-from tfuda.data.listing import Listing, check_image_count, composed
-from tfuda.data.manifests import manifest_rows
-from tfuda.data.relocate import relocate
+from tfuda.data.readers.listing import Listing, check_image_count, composed
+from tfuda.data.readers.manifests import manifest_rows
+from tfuda.data.readers.relocate import relocate
+from tfuda.data.store.decode import IMAGE_SUFFIXES
 from tfuda.errors import InputError
 from tfuda.files import read_text
 

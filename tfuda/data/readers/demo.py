@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from tfuda.data.listing import Listing
+from tfuda.data.readers.listing import Listing
 
 PRINTED = "demo:printed"
 HANDWRITTEN = "demo:handwritten"

@@ -1,5 +1,5 @@
 """A SavedModel for TensorFlow Serving."""
 
-from tfuda.serving.export import export_saved_model
+from tfuda.export.export import export_saved_model
 
 __all__ = ["export_saved_model"]

@@ -3,14 +3,14 @@
 import os
 from pathlib import Path
 
-from tfuda.data import demo
-from tfuda.data.arrays import read_npz
-from tfuda.data.cache import Cache
-from tfuda.data.decode import IMAGE_SUFFIXES, quiet_pillow
-from tfuda.data.folders import list_folder
-from tfuda.data.list_files import read_list_file
-from tfuda.data.listing import Listing, loosely
-from tfuda.data.tfds import read_tfds
+from tfuda.data.readers import demo
+from tfuda.data.readers.arrays import read_npz
+from tfuda.data.readers.folders import list_folder
+from tfuda.data.readers.list_files import read_list_file
+from tfuda.data.readers.listing import Listing, loosely
+from tfuda.data.readers.tfds import read_tfds
+from tfuda.data.store.cache import Cache
+from tfuda.data.store.decode import IMAGE_SUFFIXES, quiet_pillow
 from tfuda.errors import InputError
 
 _OFFICE31_HELP = (

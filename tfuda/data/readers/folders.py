@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfuda.data.decode import IMAGE_SUFFIXES, looks_like_an_image
-from tfuda.data.listing import Listing, check_image_count, composed
+from tfuda.data.readers.listing import Listing, check_image_count, composed
+from tfuda.data.store.decode import IMAGE_SUFFIXES, looks_like_an_image
 
 # What archivers, file managers and network drives leave among photos, beside hidden files.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}

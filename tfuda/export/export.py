@@ -9,11 +9,11 @@ import filelock
 import keras
 import tensorflow as tf
 
+from tfuda.export.signatures import serving_signatures
+from tfuda.export.warmup import write_warmup_requests
 from tfuda.files import remove_partial_files, staged
 from tfuda.layers import DomainNorm
 from tfuda.methods import Method
-from tfuda.serving.signatures import serving_signatures
-from tfuda.serving.warmup import write_warmup_requests
 from tfuda.surgery import fold_transnorm
 from tfuda.surgery.fuse import fuse_for_inference
 from tfuda.surgery.graph import calls, contains

@@ -9,10 +9,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import noisy_image, save_image
 from tfuda.backbones import load_backbone
-from tfuda.data import images as images_module
 from tfuda.data.features import FeatureExtractor
-from tfuda.data.folders import list_folder
-from tfuda.data.images import load_image, load_images
+from tfuda.data.readers.folders import list_folder
+from tfuda.data.store import images as images_module
+from tfuda.data.store.images import load_image, load_images
 from tfuda.errors import InputError
 
 

@@ -21,8 +21,8 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 import tfuda
 from tests import helpers
 from tests.helpers import noisy_image, read_table, tiny_backbone
-from tfuda.data.decode import decode
-from tfuda.data.images import load_image
+from tfuda.data.store.decode import decode
+from tfuda.data.store.images import load_image
 
 SERVING_README = (helpers.ROOT / "saved_models/README.md").read_text("utf-8")
 
@@ -164,7 +164,7 @@ def test_versions_count_up_and_appear_whole(monkeypatch):
         assert not Path("export/11").exists()
         raise RuntimeError("killed")
 
-    monkeypatch.setattr("tfuda.serving.export.write_warmup_requests", fail)
+    monkeypatch.setattr("tfuda.export.export.write_warmup_requests", fail)
     with pytest.raises(RuntimeError, match="killed"):
         tfuda.export_saved_model(model, "export")
     assert set(os.listdir("export")) - {".lock"} == {"9", "10"}

@@ -1,7 +1,7 @@
 import pytest
 
-from tfuda.data.classes import match_classes
-from tfuda.data.listing import Listing
+from tfuda.data.readers.classes import match_classes
+from tfuda.data.readers.listing import Listing
 
 NAMES = ["back_pack", "bike", "mug"]
 

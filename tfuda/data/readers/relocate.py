@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfuda.data.folders import walk
-from tfuda.data.listing import composed, loosely
+from tfuda.data.readers.folders import walk
+from tfuda.data.readers.listing import composed, loosely
 from tfuda.errors import InputError, some_of
 
 logger = logging.getLogger(__name__)

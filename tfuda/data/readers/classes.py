@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-from tfuda.data.listing import Listing, loosely
+from tfuda.data.readers.listing import Listing, loosely
 from tfuda.errors import some_of
 
 logger = logging.getLogger(__name__)

@@ -8,8 +8,8 @@ import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tfuda.data.decode import IMAGE_SUFFIXES
-from tfuda.data.listing import loosely
+from tfuda.data.readers.listing import loosely
+from tfuda.data.store.decode import IMAGE_SUFFIXES
 from tfuda.errors import InputError, some_of
 
 logger = logging.getLogger(__name__)

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tfuda.data.cache import Cache
-from tfuda.data.decode import MAX_PIXELS
-from tfuda.data.listing import Listing, check_image_count, composed
-from tfuda.data.rows import RowFile
+from tfuda.data.readers.listing import Listing, check_image_count, composed
+from tfuda.data.store.cache import Cache
+from tfuda.data.store.decode import MAX_PIXELS
+from tfuda.data.store.rows import RowFile
 from tfuda.errors import InputError, first_line, some_of
 from tfuda.files import staged
 

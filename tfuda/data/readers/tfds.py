@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tfuda import progress
-from tfuda.data.cache import Cache
-from tfuda.data.listing import Listing, check_image_count, composed
+from tfuda.data.readers.listing import Listing, check_image_count, composed
+from tfuda.data.store.cache import Cache
 from tfuda.errors import InputError, first_line
 from tfuda.files import staged
 
