@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from bs4 import UnicodeDammit
+import chardet
 
 from tfuda.errors import InputError
 
@@ -17,8 +17,17 @@ _NEARLY_FULL_BYTES = 1 << 20
 
 
 def read_text(path: Path) -> str:
-    """Reads UTF-8, UTF-16 with a byte-order mark, or the Windows-1252 of spreadsheets."""
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    """Reads UTF-8, UTF-16, or the legacy encoding that a spreadsheet saved in."""
+    data = path.read_bytes()
+    detected = chardet.detect(
+        data,
+        max_bytes=len(data) + 1,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        # Short Windows-1252 text is often mistaken for these two.
+        exclude_encodings=["cp1250", "cp1257"],
+    )
+    # A binary file has no encoding.
+    return data.decode(detected["encoding"] or "utf-8", errors="replace")
 
 
 @contextlib.contextmanager
