@@ -13,6 +13,7 @@ from tfuda.data.features import FeatureExtractor
 from tfuda.data.readers.folders import list_folder
 from tfuda.data.store import images as images_module
 from tfuda.data.store.images import load_image, load_images
+from tfuda.data.store.rows import RowFile, writing_rows
 from tfuda.errors import InputError
 
 
@@ -66,6 +67,30 @@ def test_a_half_written_entry_is_made_again(load, cache, name, kept):
     path.with_name(".partial-left.npy").touch()
     assert_matches_the_files(load())
     assert not list(cache.root.rglob(".partial-*"))
+
+
+@pytest.mark.parametrize("name", ["pixels.npy", "index.npz"])
+def test_a_damaged_entry_of_the_right_length_is_made_again(load, cache, name):
+    digests = load().digests
+    (path,) = cache.root.glob(f"images/*/{name}")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:200] + bytes(50) + whole[250:])
+    assert_matches_the_files(load())
+    assert_array_equal(load().digests, digests)
+
+
+def test_rows_are_whole_only_with_a_matching_checksum():
+    path, rows = Path("rows.npy"), np.arange(24, dtype="float16").reshape(4, 3, 2)
+    with writing_rows(path, rows.shape, "float16") as append:
+        for part in (rows[:3], rows[:0], rows[3:]):
+            append(part)
+    assert_array_equal(RowFile.if_whole(path)[:], rows, strict=True)
+    whole = path.read_bytes()
+    for position in range(len(whole)):
+        path.write_bytes(whole[:position] + bytes([whole[position] ^ 1]) + whole[position + 1 :])
+        assert RowFile.if_whole(path) is None
+    np.save(path, rows)
+    assert RowFile.if_whole(path) is None
 
 
 def test_runs_at_the_same_time_share_one_entry(load, cache):

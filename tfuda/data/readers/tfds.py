@@ -2,6 +2,8 @@
 
 import os
 import re
+import shutil
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +12,12 @@ import numpy as np
 from tfuda import progress
 from tfuda.data.readers.listing import Listing, check_image_count, composed
 from tfuda.data.store.cache import Cache
+from tfuda.data.store.rows import RowFile, writing_rows
 from tfuda.errors import InputError, first_line
 from tfuda.files import staged
+
+# Holds each image's label and checksum.
+_INDEX = "index.npy"
 
 
 def read_tfds(spec: str, data_dir: Path | None, cache: Cache) -> Listing:
@@ -34,14 +40,24 @@ def read_tfds(spec: str, data_dir: Path | None, cache: Cache) -> Listing:
     stamps = sorted((str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files)
     with cache.entry("tfds", stamps, split) as entry:
         folder = entry / "images"
-        if not folder.exists():
+        if not _is_unpacked(folder):
+            shutil.rmtree(folder, ignore_errors=True)
             with staged(folder) as partial:
                 _unpack(builder, split, count, (image_key, label_key), partial)
     names = getattr(_feature(builder, label_key), "names", [])
     ids = {composed(name): number for number, name in enumerate(names)}
     by_number = dict(enumerate(ids))
-    labels = [by_number.get(number) for number in np.load(folder / "labels.npy").tolist()]
+    labels = [by_number.get(number) for number in RowFile(folder / _INDEX)[:, 0].tolist()]
     return Listing(spec, [os.path.join(folder, str(i)) for i in range(len(labels))], labels, ids)
+
+
+def _is_unpacked(folder: Path) -> bool:
+    """Whether every image is there and passes its checksum."""
+    index = RowFile.if_whole(folder / _INDEX)
+    return index is not None and all(
+        (file := folder / str(number)).is_file() and zlib.crc32(file.read_bytes()) == checksum
+        for number, checksum in enumerate(index[:, 1].tolist())
+    )
 
 
 def _feature(builder: Any, key: object) -> Any:
@@ -72,11 +88,13 @@ def _unpack(builder: Any, split: str, count: int, keys: tuple[str, str], folder:
         read_config=tfds.ReadConfig(try_autocache=False),
     )
     folder.mkdir()
-    labels = []
+    rows = []
     is_labelled = hasattr(_feature(builder, label_key), "names")
     with progress.task(f"Unpacking {builder.name}", count) as update:
         for index, example in enumerate(examples):
-            (folder / str(index)).write_bytes(example[image_key].numpy())
-            labels.append(int(example[label_key]) if is_labelled else -1)
+            data = example[image_key].numpy()
+            (folder / str(index)).write_bytes(data)
+            rows.append((int(example[label_key]) if is_labelled else -1, zlib.crc32(data)))
             update(index + 1, "")
-    np.save(folder / "labels.npy", labels)
+    with writing_rows(folder / _INDEX, (len(rows), 2), "int64") as append:
+        append(np.array(rows))

@@ -16,7 +16,7 @@ from tfuda.files import remove_partial_files
 
 logger = logging.getLogger(__name__)
 
-# Part of every key: raising it orphans the entries that an older way of decoding wrote.
+# Part of every key: raise it when decoding changes, so that older entries are not used.
 FORMAT_VERSION = 1
 
 
@@ -37,9 +37,9 @@ class Cache:
     image_limit: float
 
     @contextlib.contextmanager
-    def entry(self, kind: str, *ingredients: object) -> Iterator[Path]:
+    def entry(self, kind: str, *inputs: object) -> Iterator[Path]:
         """Yields an entry's folder, which no other process may use until the block ends."""
-        digest = hashlib.sha256(repr((FORMAT_VERSION, *ingredients)).encode()).hexdigest()
+        digest = hashlib.sha256(repr((FORMAT_VERSION, *inputs)).encode()).hexdigest()
         folder = self.root / kind / digest[:32]
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock")

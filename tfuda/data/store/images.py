@@ -4,9 +4,9 @@ import contextlib
 import dataclasses
 import functools
 import hashlib
+import io
 import logging
 import os
-import zipfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -19,10 +19,10 @@ from tfuda import progress
 from tfuda.backbones.resize import resize
 from tfuda.data.readers.listing import Content, Listing
 from tfuda.data.store.cache import Cache, format_size
+from tfuda.data.store.checksums import is_intact, writing_with_checksum
 from tfuda.data.store.decode import BadImageError, as_rgb, decode, quiet_pillow
 from tfuda.data.store.rows import Reader, RowFile, bytes_needed, writing_rows
 from tfuda.errors import InputError
-from tfuda.files import staged
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ def load_images(listing: Listing, size: int, cache: Cache, name: str) -> Images:
         store, row_digests, row_problems = _open_entry(entry, load_row, shape, cache, name)
 
     def stream(rows: np.ndarray) -> np.ndarray:
-        return np.stack([_attempt(load_row, size, row)[0] for row in rows])
+        return np.stack([_load_or_black(load_row, size, row)[0] for row in rows])
 
     is_bad = np.isin(rows, list(row_problems))
     for index, row in zip(readable[is_bad], rows[is_bad], strict=True):
@@ -121,7 +121,7 @@ def _digest(content: Content) -> bytes:
 
 
 def _hash_files(listing: Listing, name: str) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
-    """Sizes and dates can lie, so files are known by their contents."""
+    """Hashes the contents, because a file can change and keep its size and date."""
     digests = np.zeros(len(listing.paths), _DIGEST)
     is_readable = np.ones(len(listing.paths), bool)
     problems = {}
@@ -147,6 +147,9 @@ def _open_entry(
     store, index = RowFile.if_whole(pixels_path), _read_index(index_path)
     if store is not None and index is not None:
         return store, *index
+    if store is None:
+        # A damaged file must not count against the cache's limit.
+        pixels_path.unlink(missing_ok=True)
     size = bytes_needed(shape, "uint8")
     if fits := cache.has_room_for_images(size):
         logger.info(f"The {name}'s decoded images will take {format_size(size)} in {cache.root}")
@@ -157,30 +160,30 @@ def _open_entry(
         )
     if fits or index is None:
         index = _decode_all(load_row, shape, pixels_path if fits else None, name)
-        with staged(index_path) as partial:
-            digests, problems = index
-            np.savez(partial, digests=digests, rows=list(problems), reasons=[*problems.values()])
+        (digests, problems), packed = index, io.BytesIO()
+        np.savez(packed, digests=digests, rows=list(problems), reasons=[*problems.values()])
+        with writing_with_checksum(index_path) as write:
+            write(packed.getvalue())
     return RowFile(pixels_path) if fits else None, *index
 
 
 def _read_index(path: Path) -> tuple[np.ndarray, dict[int, str]] | None:
-    try:
-        with path.open("rb") as file, np.load(file) as index:
-            problems = zip(index["rows"].tolist(), index["reasons"].tolist(), strict=True)
-            return index["digests"], dict(problems)
-    except (FileNotFoundError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+    if not is_intact(path):
         return None
+    with np.load(path) as index:
+        problems = zip(index["rows"].tolist(), index["reasons"].tolist(), strict=True)
+        return index["digests"], dict(problems)
 
 
 def _decode_all(
     load_row: Callable[[int], np.ndarray], shape: tuple[int, ...], path: Path | None, name: str
 ) -> tuple[np.ndarray, dict[int, str]]:
     digests, problems = np.zeros(shape[0], _DIGEST), {}
-    attempt = functools.partial(_attempt, load_row, shape[1])
+    load = functools.partial(_load_or_black, load_row, shape[1])
     writer = writing_rows(path, shape, "uint8") if path else contextlib.nullcontext(len)
     with writer as append, decoding_pool() as pool, quiet_pillow():
         for chunk in progress.chunks(f"Decoding the {name}", shape[0], _CHUNK):
-            for row, (pixels, problem) in zip(chunk, pool.map(attempt, chunk), strict=True):
+            for row, (pixels, problem) in zip(chunk, pool.map(load, chunk), strict=True):
                 append(pixels)
                 digests[row] = _digest(pixels)
                 if problem:
@@ -188,8 +191,10 @@ def _decode_all(
     return digests, problems
 
 
-def _attempt(load_row: Callable[[int], np.ndarray], size: int, row: int) -> tuple[np.ndarray, str]:
-    """A broken image keeps its row, as a black square that no batch ever draws."""
+def _load_or_black(
+    load_row: Callable[[int], np.ndarray], size: int, row: int
+) -> tuple[np.ndarray, str]:
+    """Returns the pixels and an empty string, or a black square and why the image is broken."""
     try:
         return load_row(row), ""
     except BadImageError as error:

@@ -1,6 +1,7 @@
 """Large arrays on disk, read and written a few rows at a time."""
 
 import contextlib
+import io
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from tfuda.files import staged
+from tfuda.data.store.checksums import is_intact, writing_with_checksum
 
 # Gives the examples with these indices.
 Reader = Callable[[np.ndarray], np.ndarray]
 
 
 class RowFile:
-    """An `.npy` file. Each read maps it anew, so that its pages never pile up in the process."""
+    """An `.npy` file. Each read maps it again, so that memory use does not grow with the reads."""
 
     def __init__(self, path: Path) -> None:
         array = np.load(path, mmap_mode="r")
@@ -26,11 +27,8 @@ class RowFile:
 
     @classmethod
     def if_whole(cls, path: Path) -> "RowFile | None":
-        """None where the file is missing or cut short."""
-        try:
-            return cls(path)
-        except (FileNotFoundError, EOFError, ValueError):
-            return None
+        """Reads the whole file once. None where it is missing or fails its checksum."""
+        return cls(path) if is_intact(path) else None
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -49,8 +47,10 @@ def writing_rows(
     path: Path, shape: tuple[int, ...], dtype: str
 ) -> Iterator[Callable[[np.ndarray], object]]:
     """Yields a function that appends rows. The file appears once it is complete."""
+    header = io.BytesIO()
+    fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, fields)
     # Plain writes, because a full disk under a memory map is a crash and not an error.
-    with staged(path) as partial, partial.open("wb") as file:
-        header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
-        yield lambda rows: file.write(np.ascontiguousarray(rows, dtype).data)
+    with writing_with_checksum(path) as write:
+        write(header.getvalue())
+        yield lambda rows: write(np.ascontiguousarray(rows, dtype).data)
