@@ -61,6 +61,43 @@ def test_unusable_files(cache, arrays, message):
         read_npz(Path("d.npz"), cache)
 
 
+@pytest.mark.parametrize("white", [1, 255])
+@pytest.mark.parametrize("overshoot", [1e-6, 0.25])
+def test_overshoot_from_resampling_is_clipped(cache, white, overshoot):
+    images, expected = IMAGES / 255, IMAGES.copy()
+    images[0, 0, 0, :2], expected[0, 0, 0, :2] = (-overshoot, 1 + overshoot), (0, 255)
+    np.savez("d.npz", images=images * white)
+    assert_array_equal(pixels(read_npz(Path("d.npz"), cache)), expected)
+
+
+@pytest.mark.parametrize(
+    ("low", "high"), [(-0.5, 0.5), (-0.42, 2.82), (-124, 151), (0, 4095), (0, np.nan)]
+)
+def test_other_ranges_are_refused(cache, low, high):
+    np.savez("d.npz", images=np.linspace(low, high, 128).reshape(2, 8, 8))
+    with pytest.raises(InputError, match="unnormalized"):
+        read_npz(Path("d.npz"), cache)
+
+
+def test_damage_anywhere_in_a_compressed_file_is_harmless_or_an_input_error(cache):
+    np.savez_compressed("d.npz", images=IMAGES, labels=LABELS)
+    whole = Path("d.npz").read_bytes()
+    for position in range(0, len(whole), 7):
+        Path("d.npz").write_bytes(whole[:position] + b"\xff" + whole[position + 1 :])
+        try:
+            assert_array_equal(pixels(read_npz(Path("d.npz"), cache)), IMAGES)
+        except InputError as error:
+            assert "d.npz" in str(error)
+
+
+def test_a_damaged_unpacked_copy_is_made_again(cache):
+    np.savez("d.npz", images=IMAGES)
+    read_npz(Path("d.npz"), cache)
+    (copy,) = cache.root.rglob("images.npy")
+    copy.write_bytes(copy.read_bytes()[:-100] + bytes(100))
+    assert_array_equal(pixels(read_npz(Path("d.npz"), cache)), IMAGES)
+
+
 def test_a_tensorflow_dataset(cache, tmp_path):
     import tensorflow_datasets as tfds
 
@@ -82,6 +119,10 @@ def test_a_tensorflow_dataset(cache, tmp_path):
     listing = read_tfds("tfds:tiny_shapes:test", tmp_path / "tfds", cache)
     by_label = dict(zip(listing.labels, pixels(listing), strict=True))
     np.testing.assert_equal(by_label, {"circle": IMAGES[1], "square": IMAGES[2]})
+    expected = pixels(listing)
+    Path(listing.paths[0]).write_bytes(Path(listing.paths[1]).read_bytes())
+    remade = read_tfds("tfds:tiny_shapes:test", tmp_path / "tfds", cache)
+    assert_array_equal(pixels(remade), expected)
     assert read_tfds("tfds:tiny_shapes", tmp_path / "tfds", cache).labels == ["square"]
     with pytest.raises(InputError, match="Could not load tfds:tiny_shapes:valid"):
         read_tfds("tfds:tiny_shapes:valid", tmp_path / "tfds", cache)

@@ -46,6 +46,11 @@ def test_grey_of_any_depth(pixels, format):
     assert_array_equal(decode(encoded(pixels, format)), GREY)
 
 
+def test_a_float_tiff_that_overshoots_is_clipped():
+    pixels = np.array([[-0.01, 0.2, 1.01]], "float32")
+    assert decode(encoded(pixels, "TIFF"))[0, :, 0].tolist() == [0, 51, 255]
+
+
 def test_transparency_shows_white():
     rgba = np.array([[[10, 20, 30, 255], [10, 20, 30, 0], [0, 0, 0, 128]]], "uint8")
     assert_array_equal(decode(encoded(rgba, "PNG")), [[[10, 20, 30], [255] * 3, [127] * 3]])

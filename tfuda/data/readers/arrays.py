@@ -1,40 +1,104 @@
-"""Images in an `.npz` file: `images`, and optionally `labels` and `class_names`."""
+"""Images and labels as arrays: the rules for their shapes and values, and `.npz` files."""
 
 import hashlib
-import shutil
+import logging
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tfuda.data.readers.listing import Listing, check_image_count, composed
 from tfuda.data.store.cache import Cache
-from tfuda.data.store.decode import MAX_PIXELS
+from tfuda.data.store.checksums import BLOCK_BYTES, writing_with_checksum
+from tfuda.data.store.decode import MAX_OVERSHOOT, MAX_PIXELS, full_scale, to_bytes
 from tfuda.data.store.rows import RowFile
 from tfuda.errors import InputError, first_line, some_of
-from tfuda.files import staged
+
+logger = logging.getLogger(__name__)
+
+# Images from 0 to 255 reach this value somewhere, and standardized ones do not.
+_DIMMEST_PEAK = 32
 
 
 def read_npz(path: Path, cache: Cache) -> Listing:
+    """Reads the arrays `images`, and optionally `labels` and `class_names`."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             if "images" not in archive:
                 raise InputError(f"{path} has no array `images`, only {some_of(archive)}.")
             labels, names = archive.get("labels"), archive.get("class_names")
         images = _unpack_images(path, cache)
-    except InputError:
-        raise
-    except (EOFError, TypeError, ValueError, zipfile.BadZipFile) as error:
+    except Exception as error:
+        # A damaged archive raises almost any exception. A file system's error names its file.
+        if isinstance(error, InputError) or (isinstance(error, OSError) and error.filename):
+            raise
         raise InputError(
-            f"{path} is not an .npz of plain arrays, as from `numpy.savez`: {first_line(error)}"
+            f"{path} is damaged, or is not an .npz of plain arrays: {first_line(error)}. Copy it "
+            "again, or save it with `numpy.savez`."
         ) from error
-    read_pixels = _pixel_reader(images, path)
-    check_image_count(len(images), path)
-    paths = [f"{path}#{index}" for index in range(len(images))]
+    return list_array(images, labels, names, str(path))
+
+
+def list_array(images: np.ndarray | RowFile, labels: Any, names: Any, origin: str) -> Listing:
+    check_images(images, origin)
+    check_image_count(len(images), origin)
+    white = 255
+    if images.dtype != np.uint8:
+        chunks = (images[start : start + 64] for start in range(0, len(images), 64))
+        extremes = [value for chunk in chunks for value in (chunk.min(), chunk.max())]
+        white = white_level(extremes, images.dtype, origin)
+    return list_pixels(images.__getitem__, len(images), white, labels, names, origin)
+
+
+def list_pixels(
+    read: Callable[[int], np.ndarray], count: int, white: int, labels: Any, names: Any, origin: str
+) -> Listing:
+    """Lists `count` images that `read` gives, whose values run from 0 to `white`."""
+
+    def read_pixels(index: int) -> np.ndarray:
+        pixels = read(index)
+        pixels = np.moveaxis(pixels, 0, -1) if _is_channels_first(pixels.shape) else pixels
+        return pixels if pixels.dtype == np.uint8 else to_bytes(pixels, white)
+
+    paths = [f"{origin}#{index}" for index in range(count)]
     if labels is None:
-        return Listing(str(path), paths, [None] * len(paths), read_pixels=read_pixels)
-    return Listing(str(path), paths, *_name_labels(labels, names, len(paths), path), read_pixels)
+        return Listing(origin, paths, [None] * count, read_pixels=read_pixels)
+    return Listing(origin, paths, *_name_labels(labels, names, count, origin), read_pixels)
+
+
+def check_images(images: np.ndarray | RowFile, origin: str) -> None:
+    shape = images.shape[1:]
+    channels_first = _is_channels_first(shape)
+    is_image = len(shape) == 2 or (len(shape) == 3 and shape[2] <= 4) or channels_first
+    if not is_image or 0 in shape or images.dtype.kind not in "buif":
+        raise InputError(
+            f"The images in {origin} must be numbers shaped (count, height, width) or (count, "
+            f"height, width, channels), not {images.dtype} shaped {images.shape}."
+        )
+    if np.prod(shape[1:] if channels_first else shape[:2]) > MAX_PIXELS:
+        raise InputError(f"The images in {origin} are over {MAX_PIXELS // 10**6} megapixels each.")
+
+
+def white_level(extremes: list[Any], dtype: np.dtype, origin: str) -> int:
+    """The value that stands for white, 1 or 255, given the least and greatest of each batch."""
+    values = np.array([0, *extremes], "float64")
+    low, high = values.min(), values.max()
+    white = full_scale(high)
+    overshoot = MAX_OVERSHOOT if dtype.kind == "f" and (white == 1 or high >= _DIMMEST_PEAK) else 0
+    found = f"The pixels in {origin} run from {low:g} to {high:g}"
+    if not (-overshoot * high - 1e-3 <= low and high <= white * (1 + overshoot)):
+        raise InputError(f"{found}. Give them unnormalized: from 0 to 255, or from 0 to 1.")
+    if max(-low, high - white) > 0.02 * white:
+        logger.warning(f"{found}. They are read as 0 to {white}, and the rest is clipped.")
+    elif white == 255 and high < _DIMMEST_PEAK:
+        logger.warning(f"{found}. They are read as 0 to 255, so the images are nearly black.")
+    return white
+
+
+def _is_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) == 3 and shape[2] > 4 and shape[0] <= 4
 
 
 def _unpack_images(path: Path, cache: Cache) -> RowFile:
@@ -47,65 +111,48 @@ def _unpack_images(path: Path, cache: Cache) -> RowFile:
             with (
                 zipfile.ZipFile(path) as archive,
                 archive.open("images.npy") as packed,
-                staged(unpacked) as partial,
-                partial.open("wb") as copy,
+                writing_with_checksum(unpacked) as write,
             ):
-                shutil.copyfileobj(packed, copy)
+                while block := packed.read(BLOCK_BYTES):
+                    write(block)
         return RowFile(unpacked)
 
 
-def _pixel_reader(images: RowFile, path: Path) -> Callable[[int], np.ndarray]:
-    shape = images.shape
-    channels_first = len(shape) == 4 and shape[3] > 4 and shape[1] <= 4
-    is_image = len(shape) == 3 or (len(shape) == 4 and shape[3] <= 4) or channels_first
-    if not is_image or 0 in shape[1:] or images.dtype.kind not in "buif":
-        raise InputError(
-            f"`images` in {path} must be numbers shaped (count, height, width) or (count, height, "
-            f"width, channels), not {images.dtype} shaped {shape}."
-        )
-    if np.prod(shape[2:] if channels_first else shape[1:3]) > MAX_PIXELS:
-        raise InputError(f"The images in {path} are over {MAX_PIXELS // 10**6} megapixels each.")
-    scale = 1 if images.dtype == np.uint8 else _scale_to_bytes(images, path)
-
-    def read(index: int) -> np.ndarray:
-        pixels = np.moveaxis(images[index], 0, -1) if channels_first else images[index]
-        return pixels if pixels.dtype == np.uint8 else np.rint(pixels * scale).astype("uint8")
-
-    return read
-
-
-def _scale_to_bytes(images: RowFile, path: Path) -> float:
-    chunks = (images[start : start + 64] for start in range(0, len(images), 64))
-    extremes = np.array([0, *(value for chunk in chunks for value in (chunk.min(), chunk.max()))])
-    low, high = extremes.min(), extremes.max()
-    if not 0 <= low <= high <= 255:
-        raise InputError(
-            f"`images` in {path} run from {low:g} to {high:g}. Save them unnormalized: from 0 to "
-            "255, or from 0 to 1."
-        )
-    return 255.0 if high <= 1 else 1.0
-
-
 def _name_labels(
-    labels: np.ndarray, names: np.ndarray | None, count: int, path: Path
+    labels: Any, names: Any, count: int, origin: str
 ) -> tuple[list[str | None], dict[str, int]]:
+    """Returns each image's class name, and the number of each class that has one."""
+    labels = np.asarray(labels)
+    if labels.dtype == object:
+        # Data frames and TensorFlow hold strings as objects, and a gap as None or NaN.
+        gap = "" if any(isinstance(label, str | bytes) for label in labels.flat) else -1
+        is_gap = np.equal(labels, np.array(None)) | (labels != labels)
+        labels = np.array(np.where(is_gap, gap, labels).tolist())
+    if labels.ndim == 2 and labels.shape[1] > 1 and np.isin(labels, (0, 1)).all():
+        if (several := np.flatnonzero(labels.sum(1) > 1)).size:
+            raise InputError(f"{origin}#{several[0]} has several labels. Give each image one.")
+        labels = np.where(labels.any(1), labels.argmax(1), -1)
     if labels.shape not in ((count,), (count, 1)):
         raise InputError(
-            f"`labels` in {path} must hold one class number or name for each of the {count} "
-            f"images, but its shape is {labels.shape}."
+            f"The labels in {origin} must hold a class number, a name or a one-hot row of 0 and 1 "
+            f"for each of the {count} images, but their shape is {labels.shape}."
         )
-    labels = labels.ravel()
     if labels.dtype.kind in "SU":
-        return [composed(text) or None for text in _texts(labels)], {}
-    if np.any(labels % 1 != 0) or (names is not None and np.any(labels >= len(names))):
-        raise InputError(f"`labels` in {path} must be whole numbers that index any `class_names`.")
-    numbers = labels.astype("int64").tolist()
+        return [text or None for text in _texts(labels)], {}
     texts = None if names is None else _texts(names)
-    named = {n: composed(texts[n]) if texts else str(n) for n in set(numbers) if n >= 0}
+    is_whole = labels.dtype.kind in "buif" and np.all(labels % 1 == 0)
+    if not is_whole or (texts is not None and np.any(labels >= len(texts))):
+        raise InputError(
+            f"The labels in {origin} must be names, or whole numbers that index any `class_names`. "
+            "Use -1 for an image that has no label."
+        )
+    numbers = labels.ravel().astype("int64").tolist()
+    named = {n: texts[n] if texts else str(n) for n in set(numbers) if n >= 0}
     return [named.get(n) for n in numbers], {name: n for n, name in named.items()}
 
 
-def _texts(array: np.ndarray) -> list[str]:
-    return (
-        np.char.decode(array, "utf-8") if array.dtype.kind == "S" else array.astype(str)
-    ).tolist()
+def _texts(array: Any) -> list[str]:
+    return [
+        composed(item.decode(errors="surrogateescape") if isinstance(item, bytes) else str(item))
+        for item in np.ravel(array).tolist()
+    ]

@@ -11,7 +11,10 @@ from tfuda.errors import first_line
 # Above the 108 megapixels of phone cameras, and below where Pillow itself refuses.
 MAX_PIXELS = 150_000_000
 
-# Named, because Pillow would hand some other formats to outside programs.
+# How far resampling can push float pixels outside their range, as a share of that range.
+MAX_OVERSHOOT = 0.4
+
+# Listed, because Pillow would hand some other formats to outside programs.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF", "JPEG2000")
 
 # HEIC cannot be decoded, but is listed so that a phone's photos are reported and not overlooked.
@@ -63,6 +66,16 @@ def as_rgb(pixels: np.ndarray) -> np.ndarray:
     return np.repeat(pixels, 3, axis=-1) if pixels.shape[-1] == 1 else pixels
 
 
+def full_scale(brightest: float) -> int:
+    """The value that stands for white, 1 or 255, in images whose largest value is `brightest`."""
+    return 1 if brightest <= 1 + MAX_OVERSHOOT else 255
+
+
+def to_bytes(pixels: np.ndarray, white: int) -> np.ndarray:
+    """Scales pixels that run from 0 to `white` to uint8, and clips those outside that range."""
+    return np.rint(pixels * (255 / white)).clip(0, 255).astype("uint8")
+
+
 def quiet_pillow() -> warnings.catch_warnings:
     """Pillow warns of large images and odd EXIF data, neither of which is the user's problem."""
     return warnings.catch_warnings(action="ignore")
@@ -77,6 +90,5 @@ def _to_rgb(image: Image.Image) -> np.ndarray:
         return as_rgb((values >> 8 if is_deep else values).astype("uint8"))
     if image.mode == "F":
         values = np.nan_to_num(np.asarray(image))
-        scaled = values * 255 if values.max() <= 1 else values
-        return as_rgb(scaled.round().clip(0, 255).astype("uint8"))
+        return as_rgb(to_bytes(values, full_scale(values.max())))
     return as_rgb(np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB")))
