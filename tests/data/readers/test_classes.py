@@ -20,6 +20,7 @@ def listing(labels, ids=()):
         (listing(NAMES), listing(["0", "1"], [0, 1]), [-1, -1], ["0", "1"], "as unlabelled"),
         (listing(NAMES, [7, 3, 5]), listing(["3", "7"], [3, 7]), [1, 0], [], None),
         (listing(NAMES, [0, 1, 2]), listing(["mug", "bike"], [0, 1]), [2, 1], [], "differently"),
+        (listing(["12", "A"]), listing(["1-2", "A-", "a"]), [-1, -1, 1], ["1-2", "A-"], "unknown"),
         (listing(["1", "2", "10"]), listing(["010", "2"]), [2, 1], [], None),
         (listing(["1", "2"], [0, 1]), listing(["2", "1"], [0, 1]), [1, 0], [], "differently"),
     ],

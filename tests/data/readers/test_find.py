@@ -14,6 +14,7 @@ from tests.helpers import save_image
 from tfuda.data.readers import list_files, listing, manifests
 from tfuda.data.readers.classes import match_classes
 from tfuda.data.readers.find import find_images, locate
+from tfuda.data.store.images import load_images
 from tfuda.errors import InputError
 
 FILES = {"café/a b.jpg": "café", "café/c (1).png": "café", "mug/d.jpg": "mug"}
@@ -186,6 +187,192 @@ def test_text_written_for_a_spreadsheet_is_no_formula_and_reads_back(text):
     assert cell[0] not in "=+-@"
     table = 'path,label\nx.jpg,"{}"'.format(cell.replace('"', '""'))
     assert manifests.manifest_rows(table, Path("l.csv")) == [("x.jpg", text)]
+
+
+def save_images(*paths):
+    for path in paths:
+        save_image(path)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"train/a": "a", "train/b": "b", "valid/a": "a", "valid/b/deep": "b"},
+        {"x/Training/a": "a", "x/Training/b": "b", "x/Testing/b": "b"},
+        {"train/train/a": "a", "train/train/b": "b", "test": None, "samples": None},
+        {"train/a": "a", "train/train": "train", "val/images": None, "test/unknown": None},
+        {"train": None, "test": None},
+        {"train": "train", "bus": "bus"},
+        {"valid": "valid", "invalid": "invalid"},
+        {"a/train": "a", "a/test": "a", "b/train": "b"},
+    ],
+)
+def test_split_folders_are_not_classes(find, layout):
+    expected = {f"{folder}/1.png": label for folder, label in layout.items()}
+    save_images(*(f"d/{path}" for path in expected))
+    assert labelled(find("d"), Path.cwd() / "d") == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("_classes.csv", "filename, mug, target, Unlabeled\n1.png, 1, 0, 0\n2.png, 0, 1, 0"),
+        ("metadata.csv", "file_name,label\n1.png,mug\n2.png,target"),
+        (
+            "metadata.jsonl",
+            '{"file_name": "1.png", "label": ["mug"]}\n\n{"label": "target", "file_name": "2.png"}',
+        ),
+    ],
+)
+def test_tables_beside_the_images(find, caplog, name, text):
+    for split in ("train", "valid"):
+        save_images(f"d/{split}/1.png", f"d/{split}/2.png")
+        Path("d", split, name).write_text(text)
+    assert find(f"d/train/{name}").labels == find("d/train").labels == ["mug", "target"]
+    assert find("d").labels == ["mug", "target"] * 2
+    assert "WARNING" not in caplog.text
+
+    Path("d/train/1.png").rename("d/train/3.png")
+    assert labelled(find("d/train"), Path.cwd() / "d/train") == {"2.png": "target", "3.png": None}
+    assert "3.png" in caplog.messages[-2]
+    assert "1.png" in caplog.messages[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "labels", "warning"),
+    [
+        ("_classes.csv", "filename,a,b\n1.png,1,1\n2.png,0,1", [None, "b"], "several labels"),
+        ("metadata.jsonl", '{"file_name": "1.png", "label": [1, 2]}', [None] * 2, "several labels"),
+        ("metadata.jsonl", '{"file_name": "1.png"}\n[', [None] * 2, "line 2"),
+        ("metadata.csv", "file_name,text\n1.png,a mug", [None] * 2, "read as unlabelled"),
+    ],
+)
+def test_images_that_a_table_cannot_label_are_kept(find, caplog, name, text, labels, warning):
+    save_images("d/1.png", "d/2.png")
+    Path("d", name).write_text(text)
+    assert find("d").labels == labels
+    assert warning in caplog.text
+
+
+def test_class_folders_win_over_a_table(photos, find, caplog):
+    (photos / "metadata.csv").write_text("file_name,label\nmug/d.jpg,cup")
+    assert labelled(find(photos), photos) == FILES
+    assert "metadata.csv" in caplog.text
+
+
+@pytest.mark.parametrize("header", ["id,breed", "image,label", "image_id;label;notes"])
+def test_ids_without_extensions(find, header):
+    save_images("d/train_images/cat.0.png", "d/train_images/7.JPG", "d/test_images/7.jpg")
+    rows = "cat.0,a\n7,b".replace(",", ";" if ";" in header else ",")
+    Path("d/train.csv").write_text(f"{header}\n{rows}")
+    root = Path.cwd() / "d/train_images"
+    assert labelled(find("d/train.csv"), root) == {"cat.0.png": "a", "7.JPG": "b"}
+    save_image(root / "7.png")
+    with pytest.raises(InputError, match=r"7\.JPG or 7\.png"):
+        find("d/train.csv")
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        (["Mug", "mug", "mug"], ["mug"] * 3),
+        (["back_pack", "Back Pack", "back_pack"], ["back_pack"] * 3),
+        (["A", "a", "A-"], ["A", "a", "A-"]),
+        (["1-2", "12", "1_2"], ["1-2", "12", "1-2"]),
+    ],
+)
+def test_spellings_of_one_label(photos, find, labels, expected):
+    rows = (f"{path},{label}" for path, label in zip(FILES, labels, strict=True))
+    (photos / "l.csv").write_text("\n".join(rows), "utf-8")
+    assert find(photos / "l.csv").labels == expected
+
+
+def test_folders_spelled_alike_stay_apart(find, caplog):
+    save_images("d/back pack/1.png", "d/back_pack/1.png")
+    assert find("d").class_names == ["back pack", "back_pack"]
+    assert "stay apart" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'path,label\n1.png,"a\n2.png,b\n',
+        'path,label\n1.png,"a\n2.png,b"\n3.png,c',
+        'path,label,note\n1.png,a,"x\n2.png,b,y"\n',
+        'path\n"1.png\n2.png\n',
+        'id;label\n1;"a\n2;b"\n',
+        '0.png,a\n1.png,"a\n2.png,b\n',
+        pytest.param('path,label\n1.png,"a\n' + "2.png,b\n" * 20_000, id="long"),
+    ],
+)
+def test_an_unclosed_quote_is_reported_with_its_line(text):
+    with pytest.raises(InputError, match="line 2: a quote"):
+        manifests.manifest_rows(text, Path("l.csv"))
+    if text.startswith("path"):
+        with pytest.raises(InputError, match="line 2: a quote"):
+            manifests.named_columns(text, Path("l.csv"), "path", ["label"])
+
+
+def test_a_note_may_span_lines():
+    text = 'note;path;label\n"one\ntwo, three; four";1.png;a\n;2.png;b'
+    assert manifests.manifest_rows(text, Path("l.csv")) == [("1.png", "a"), ("2.png", "b")]
+
+
+def test_a_separator_between_digits_is_part_of_a_name(find):
+    save_image("d/cam12/1.png")
+    assert find("Cam_12", "d").paths == find("cam12", "d").paths
+    with pytest.raises(InputError, match=r"no folder.*cam1-2"):
+        find("cam1-2", "d")
+
+
+def test_a_folder_name_that_is_not_utf8_gives_a_valid_class_name(find):
+    save_images(os.fsdecode(b"d/caf\xe9/1.png"), os.fsdecode(b"d/caf\xe8/1.png"))
+    assert find("d").class_names == ["caf%E8", "caf%E9"]
+
+
+def test_an_empty_class_folder_is_named(photos, find, caplog):
+    for name in ("pen/old", "mug/old"):
+        (photos / name).mkdir(parents=True)
+    assert labelled(find(photos), photos) == FILES
+    assert caplog.messages == [f"Leaving out folders of {photos} with no images: pen"]
+
+
+def test_pipes_are_never_opened(photos, find, cache):
+    for name in ("mug/pipe", "mug/pipe.jpg", "pipe.txt", "pipe.npz", "metadata.csv"):
+        os.mkfifo(photos / name)
+    (photos / "l.txt").write_text("mug/d.jpg 0\nmug/pipe.jpg 0")
+    for spec in (photos, photos / "l.txt"):
+        problems = load_images(find(spec), 8, cache, "source").problems
+        assert problems == {str(photos / "mug/pipe.jpg"): "not a regular file"}
+    for name in ("pipe.txt", "pipe.npz", "mug/pipe.jpg"):
+        with pytest.raises(InputError, match="not a regular file"):
+            find(photos / name)
+
+
+@pytest.mark.parametrize("prefix", ["/mnt/office/images/webcam/", "webcam/"])
+def test_a_list_that_names_the_domain_at_another_depth(photos, find, prefix):
+    for domain in ("amazon", "webcam"):
+        shutil.copytree(photos, f"data/{domain}/images")
+    Path("l.txt").write_text(prefixed(prefix), "utf-8")
+    assert labelled(find("l.txt", "data"), Path.cwd() / "data/webcam/images") == FILES
+    shutil.rmtree("data/webcam/images/mug")
+    assert not any("amazon" in path for path in find("l.txt", "data").paths)
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("cp1252", ["niño", "araña", "perché"]),
+        ("cp1251", ["кошка", "собака", "ручка"]),
+        ("shift_jis", ["自転車", "マグカップ", "ボールペン"]),
+        ("utf-8", ["é", "猫", "a+b-"]),
+    ],
+)
+def test_labels_in_legacy_encodings(find, encoding, labels):
+    save_images(*(f"{index}.png" for index in range(30)))
+    rows = (f"{index}.png,{label}\r\n" for index, label in enumerate(labels * 10))
+    Path("l.csv").write_bytes("".join(["path,label\r\n", *rows]).encode(encoding))
+    assert find("l.csv").labels == labels * 10
 
 
 def test_the_published_lists(shared_data, find):

@@ -1,11 +1,13 @@
-"""Matching the target's classes to the source's, by name and never by position."""
+"""Deciding which names mean the same class, within a listing and between two."""
 
+import dataclasses
 import logging
-from collections import Counter
+from collections import Counter, defaultdict
+from pathlib import Path
 
 import numpy as np
 
-from tfuda.data.readers.listing import Listing, loosely
+from tfuda.data.readers.listing import Listing, composed, loosely
 from tfuda.errors import some_of
 
 logger = logging.getLogger(__name__)
@@ -15,6 +17,26 @@ UNLABELLED = -1
 
 def number_labels(listing: Listing, numbers: dict[str, int]) -> np.ndarray:
     return np.array([numbers.get(label or "", UNLABELLED) for label in listing.labels], "int32")
+
+
+def merge_spellings(listing: Listing) -> Listing:
+    """Gives labels such as `Mug` and `mug` their most common spelling."""
+    groups = defaultdict(list)
+    counts = Counter(filter(None, listing.labels))
+    for name in sorted(counts, key=lambda name: (-counts[name], name)):
+        # `A` and `a` are two classes in a data set of letters.
+        groups[loosely(name) if len(name) > 1 else name].append(name)
+    merged: dict[str | None, str] = {}
+    for names in (names for names in groups.values() if len(names) > 1):
+        pairs = zip(listing.paths, listing.labels, strict=True)
+        have_folders = all(label in Path(composed(p)).parts for p, label in pairs if label in names)
+        found = f"{listing.origin} has the labels {some_of(map(repr, names))}"
+        if listing.ids or have_folders:
+            logger.warning(f"{found}. Each has its own folder or number, so they stay apart.")
+        else:
+            logger.warning(f"{found}. They are read as one class; rename one if they are not.")
+            merged |= dict.fromkeys(names, names[0])
+    return dataclasses.replace(listing, labels=[merged.get(name, name) for name in listing.labels])
 
 
 def match_classes(
@@ -61,7 +83,7 @@ def match_names(source_names: list[str], target_names: list[str]) -> dict[str, s
 
 
 def _by_id(class_names: list[str], source: Listing, target: Listing) -> dict[str, str]:
-    """Where two lists share no names, their numbers are all that they have in common."""
+    """Matches by class number, for two lists that share no names."""
     names = {source.ids[name]: name for name in class_names if name in source.ids}
     return {name: names[number] for name, number in target.ids.items() if number in names}
 

@@ -1,10 +1,13 @@
 """From what the user typed as a source or target to its listing."""
 
+import logging
 import os
 from pathlib import Path
 
 from tfuda.data.readers import demo
 from tfuda.data.readers.arrays import read_npz
+from tfuda.data.readers.classes import merge_spellings
+from tfuda.data.readers.folder_tables import label_from_tables
 from tfuda.data.readers.folders import list_folder
 from tfuda.data.readers.list_files import read_list_file
 from tfuda.data.readers.listing import Listing, loosely
@@ -12,6 +15,8 @@ from tfuda.data.readers.tfds import read_tfds
 from tfuda.data.store.cache import Cache
 from tfuda.data.store.decode import IMAGE_SUFFIXES, quiet_pillow
 from tfuda.errors import InputError
+
+logger = logging.getLogger(__name__)
 
 _OFFICE31_HELP = (
     " Download Office-31's images from https://faculty.cc.gatech.edu/~judy/domainadapt/ and unpack "
@@ -32,6 +37,7 @@ def locate(spec: str, data_dir: str | None) -> str:
         return os.path.abspath(spec)
     alike = [other for other in path.parent.glob("*") if loosely(other.name) == loosely(path.name)]
     if len(alike) == 1 and alike[0].exists():
+        logger.info(f"There is no {path}, so {alike[0].name} is used.")
         return str(alike[0])
     is_office31 = spec in ("amazon", "dslr") or "office31" in loosely(data_dir or "")
     hint = _OFFICE31_HELP.format(path.parent) if is_office31 else ""
@@ -44,7 +50,7 @@ def find_images(location: str, data_dir: str | None, cache: Cache) -> Listing:
         listing = _list(location, Path(os.path.abspath(data_dir)) if data_dir else None, cache)
     if not listing.paths:
         raise InputError(f"There are no images in {location}.")
-    return listing
+    return merge_spellings(listing)
 
 
 def _list(location: str, data_dir: Path | None, cache: Cache) -> Listing:
@@ -56,7 +62,12 @@ def _list(location: str, data_dir: Path | None, cache: Cache) -> Listing:
     if path.is_dir():
         # ImageCLEF-DA keeps the labels of its flat folder `i` in `list/iList.txt`.
         labels = path.parent / "list" / f"{path.name}List.txt"
-        return read_list_file(labels, path) if labels.is_file() else list_folder(path)
+        if labels.is_file():
+            return read_list_file(labels, path)
+        return label_from_tables(list_folder(path), path)
+    if not path.is_file():
+        # Reading a pipe or a device may never end.
+        raise InputError(f"{path} is not a regular file or a folder. Save its contents as a file.")
     if path.suffix.lower() == ".npz":
         return read_npz(path, cache)
     if path.suffix.lower() in IMAGE_SUFFIXES:

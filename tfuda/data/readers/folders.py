@@ -1,29 +1,52 @@
 """Images in a folder, labelled by the subfolders that they are in."""
 
+import logging
 import os
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from tfuda.data.readers.listing import Listing, check_image_count, composed
+from tfuda.data.readers.listing import Listing, check_image_count, composed, loosely
 from tfuda.data.store.decode import IMAGE_SUFFIXES, looks_like_an_image
+from tfuda.errors import some_of
 
-# What archivers, file managers and network drives leave among photos, beside hidden files.
+logger = logging.getLogger(__name__)
+
+# A folder's path, as the names along it.
+Parts = tuple[str, ...]
+
+# What archivers, file managers and network drives leave among photos.
 _CLUTTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+_SPLIT_NAME = re.compile(
+    r"(?:seg)?(train|val|test|dev|eval|pred|unlabell?ed)(?:ing|id|idation)?(?:set|data|images|\d+)?"
+)
 
 
 def list_folder(root: Path) -> Listing:
-    """An image's class is the first level of folders that branches; an image above it has none."""
-    paths: list[str] = []
-    folders: list[tuple[str, ...]] = []
+    """An image's class is the first level of folders that branches, below any split folders."""
+    images: dict[Parts, list[str]] = {}
+    count = 0
     for folder, names in walk(root):
-        parts = folder.relative_to(root).parts
-        for path in filter(_is_image, (os.path.join(folder, name) for name in names)):
-            paths.append(path)
-            folders.append(parts)
-        check_image_count(len(paths), root)
-    level = _class_level(set(folders))
-    labels = {parts: composed(parts[level]) for parts in set(folders) if len(parts) > level}
-    return Listing(str(root), paths, [labels.get(parts) for parts in folders])
+        found = list(filter(_is_image, (os.path.join(folder, name) for name in names)))
+        images[folder.relative_to(root).parts] = found
+        check_image_count(count := count + len(found), root)
+    filled = {parts for parts, found in images.items() if found}
+    classes = _class_folders(root, filled, 0)
+
+    parents = {folder[:-1] for folder in classes.values()}
+    empty = images.keys() - {parts[:end] for parts in filled for end in range(len(parts) + 1)}
+    if empty_classes := sorted("/".join(parts) for parts in empty if parts[:-1] in parents):
+        logger.warning(f"Leaving out folders of {root} with no images: {some_of(empty_classes)}")
+    labels = {parts: composed(folder[-1]) for parts, folder in classes.items()}
+    paths = [path for found in images.values() for path in found]
+    return Listing(str(root), paths, [labels.get(parts) for parts in images for _ in images[parts]])
+
+
+def split_of(name: str) -> str | None:
+    """`train` for a folder called `Training` or `train_images`, and so on; None for other names."""
+    match = _SPLIT_NAME.fullmatch(loosely(name))
+    return match[1] if match else None
 
 
 def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[str]]]:
@@ -44,16 +67,34 @@ def walk(folder: Path, ancestors: tuple[Path, ...] = ()) -> Iterator[tuple[Path,
 
 def _is_image(path: str) -> bool:
     # A file named as an image counts even if it is broken, so that it is reported.
-    return path.lower().endswith(IMAGE_SUFFIXES) or looks_like_an_image(path)
+    if path.lower().endswith(IMAGE_SUFFIXES):
+        return True
+    # Opening a pipe may never return.
+    return os.path.isfile(path) and looks_like_an_image(path)
 
 
-def _class_level(folders: set[tuple[str, ...]]) -> int:
-    """Skips the levels that all classes share, such as Office-31's `images`."""
-    level = 0
-    while True:
-        deep_enough = [parts for parts in folders if len(parts) > level]
-        names = {parts[level] for parts in deep_enough}
-        has_subfolders = any(len(parts) > level + 1 for parts in deep_enough)
-        if len(names) != 1 or not (has_subfolders or names == {"images"}):
-            return level
-        level += 1
+def _class_folders(root: Path, folders: set[Parts], level: int) -> dict[Parts, Parts]:
+    """The class folder that each of `folders` is in, if any, looking from `level` down."""
+    groups: dict[str, set[Parts]] = defaultdict(set)
+    for parts in folders:
+        if len(parts) > level:
+            groups[parts[level]].add(parts)
+    nested = {name for name, group in groups.items() if max(map(len, group)) > level + 1}
+    if len(groups) == 1 and (nested or "images" in groups):
+        # A level that all classes share, such as Office-31's `images`.
+        return _class_folders(root, folders, level + 1)
+    # `train` can be a class, so one such name is not enough.
+    splits = set(filter(split_of, groups))
+    if len(set(map(split_of, splits))) < 2 or not (splits == groups.keys() or splits & nested):
+        return {parts: parts[: level + 1] for group in groups.values() for parts in group}
+
+    logger.info(f"Reading the splits of {root} together: {some_of(sorted(groups))}")
+    found = [_class_folders(root, group, level + 1) for group in groups.values()]
+    names = [{folder[-1] for folder in split.values()} for split in found]
+    uses = Counter(name for split in names for name in split)
+    classes: dict[Parts, Parts] = {}
+    for split, own in zip(found, names, strict=True):
+        # A split's only folder, such as `test/unknown`, is a class only if another split has it.
+        if len(own) > 1 or any(uses[name] > 1 for name in own):
+            classes |= split
+    return classes

@@ -75,7 +75,7 @@ def _warn_of_conflicts(listing: Listing) -> None:
     if conflicts:
         logger.warning(
             f"{listing.origin} lists {len(conflicts)} images more than once with different labels, "
-            f"such as {min(conflicts)}. Each line is kept as an example of its own."
+            f"such as {min(conflicts)}. Keep one line for each image."
         )
 
 

@@ -1,7 +1,9 @@
 """The images that a source or target consists of, before any is read."""
 
 import dataclasses
+import errno
 import re
+import stat
 import unicodedata
 from collections.abc import Callable
 from pathlib import Path
@@ -36,7 +38,13 @@ class Listing:
     read_pixels: Callable[[int], np.ndarray] | None = None
 
     def content(self, index: int) -> Content:
-        return self.read_pixels(index) if self.read_pixels else Path(self.paths[index]).read_bytes()
+        if self.read_pixels:
+            return self.read_pixels(index)
+        path = Path(self.paths[index])
+        # Reading a pipe or a device may never end.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise OSError(errno.EINVAL, "not a regular file", str(path))
+        return path.read_bytes()
 
     @property
     def class_names(self) -> list[str]:
@@ -53,10 +61,16 @@ def check_image_count(count: int, origin: object) -> None:
 
 
 def composed(name: str) -> str:
-    """One spelling for the accents that macOS and other systems encode differently."""
-    return unicodedata.normalize("NFC", name)
+    """One encoding of accents (NFC) on every system. A byte that is not UTF-8 becomes %XX."""
+    valid = re.sub(r"[\ud800-\udfff]", lambda byte: f"%{ord(byte[0]) & 0xFF:02X}", name)
+    return unicodedata.normalize("NFC", valid)
 
 
 def loosely(name: str) -> str:
-    """What `Real World`, `real_world` and `RealWorld` have in common."""
-    return re.sub(r"[\s_-]+", "", composed(name).casefold()) or name
+    """A key that is equal for `Real World`, `real_world` and `RealWorld`.
+
+    A separator between digits and a hyphen at either end are kept: `1-2` is not `12`, nor `A-` `A`.
+    """
+    separators = r"((?<=\d)[\s_-]+(?=\d))|[\s_]+|(?<=.)-(?=.)"
+    key = re.sub(separators, lambda match: "-" if match[1] else "", composed(name).casefold())
+    return key or name

@@ -2,22 +2,23 @@
 
 import logging
 import os
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from tfuda.data.readers.folders import walk
+from tfuda.data.readers.folders import Parts, split_of, walk
 from tfuda.data.readers.listing import composed, loosely
+from tfuda.data.store.decode import IMAGE_SUFFIXES
 from tfuda.errors import InputError, some_of
 
 logger = logging.getLogger(__name__)
-
-Parts = tuple[str, ...]
 
 
 def relocate(written: Sequence[str], roots: Sequence[Path], origin: Path) -> list[str]:
     """Gives each written path's file: as it stands, under a root, or by its longest tail.
 
+    A tail is the last few names of a path. A file's name may be written without its extension.
     A file that is not found keeps a path that does not exist, to be reported with the broken ones.
     """
     names_by_folder: dict[str, list[str]] = defaultdict(list)
@@ -26,56 +27,67 @@ def relocate(written: Sequence[str], roots: Sequence[Path], origin: Path) -> lis
         names_by_folder[folder].append(name)
 
     # The list's own folder comes first: a relative path is most likely meant from there.
+    finder = _FileFinder(origin)
     found = {
         folder: place
         for folder, names in names_by_folder.items()
-        if (place := _as_written(folder, names, roots[::-1]))
+        if (place := _as_written(folder, names, roots[::-1], finder))
     }
     lost = {folder: names for folder, names in names_by_folder.items() if folder not in found}
     if lost:
-        found |= _find_by_tails(lost, roots, origin, has_anchor=bool(found))
+        found |= _find_by_tails(lost, roots, origin, some_found=bool(found))
     if written and not found:
         raise InputError(
             f"None of the images that {origin} lists, such as {written[0]}, is under "
             f"{' or '.join(dict.fromkeys(map(str, roots)))}. Pass their folder as --data_dir."
         )
-    spellings = _Spellings()
     return [
-        spellings.path(found.get(folder) or os.path.join(roots[0], folder), name)
+        finder.path(found.get(folder) or os.path.join(roots[0], folder), name)
         for folder, name in map(os.path.split, written)
     ]
 
 
-def _as_written(folder: str, names: list[str], roots: Sequence[Path]) -> str | None:
+def _as_written(
+    folder: str, names: list[str], roots: Sequence[Path], finder: "_FileFinder"
+) -> str | None:
     for root in roots:
         place = os.path.abspath(os.path.join(root, os.path.expanduser(folder)))
-        if any(os.path.isfile(os.path.join(place, name)) for name in names):
-            return place
+        for name in names:
+            is_id = not name.lower().endswith(IMAGE_SUFFIXES)
+            path = finder.path(place, name) if is_id else os.path.join(place, name)
+            if os.path.exists(path) and not os.path.isdir(path):
+                return place
     return None
 
 
 def _find_by_tails(
-    lost: dict[str, list[str]], roots: Sequence[Path], origin: Path, has_anchor: bool
+    lost: dict[str, list[str]], roots: Sequence[Path], origin: Path, some_found: bool
 ) -> dict[str, str]:
     places_by_name: dict[str, list[Path]] = defaultdict(list)
     for root in roots:
         wanted = {_file_key(name) for names in lost.values() for name in names}
         for place, names in walk(root):
-            for key in wanted.intersection(map(_file_key, names)):
+            for key in wanted.intersection(key for name in names for key in _keys_of_file(name)):
                 places_by_name[key].append(place)
         if places_by_name:
             break
     index = _TailIndex(places_by_name)
-    matches = {folder: index.longest(_parts(folder), names) for folder, names in lost.items()}
+    matches = {}
+    for folder, names in lost.items():
+        length, places = index.longest(parts := _parts(folder), names)
+        if places:
+            prefix = parts[: len(parts) - length]
+            matches[folder] = prefix, *_best_places(prefix, length, places, origin)
 
-    # Where other folders of the list match by a longer way, a short match is a stranger: say
+    # A folder that matches worse than the rest of the list is another domain's: for example
     # amazon's `images/mug`, when webcam's is missing.
-    moved_roots = {_parts(f)[: len(_parts(f)) - n] for f, (n, places) in matches.items() if places}
+    best_scores: dict[Parts, int] = defaultdict(int)
+    for prefix, score, _ in matches.values():
+        best_scores[prefix] = max(best_scores[prefix], score)
     found = {}
-    for folder, (length, places) in matches.items():
-        prefix = _parts(folder)[: len(_parts(folder)) - length]
-        is_stranger = any(prefix[:end] in moved_roots for end in range(len(prefix)))
-        if not places or is_stranger or (has_anchor and prefix):
+    for folder, (prefix, score, places) in matches.items():
+        has_shorter_tail = any(prefix[:end] in best_scores for end in range(len(prefix)))
+        if has_shorter_tail or score < best_scores[prefix] or (some_found and prefix):
             continue
         if len(places) > 1:
             raise InputError(
@@ -87,6 +99,21 @@ def _find_by_tails(
     if found:
         logger.info(f"Found the images of {origin.name} in {os.path.commonpath([*found.values()])}")
     return found
+
+
+def _best_places(
+    prefix: Parts, length: int, places: list[Path], origin: Path
+) -> tuple[int, list[Path]]:
+    """Of folders that share a tail of `length`, those with the most names of `prefix` above it.
+
+    Returns that count too. So `images/webcam/mug` finds `webcam/images/mug`, and not amazon's.
+    """
+    scores = {p: len(set(prefix) & set(_parts(p.as_posix())[: -length or None])) for p in places}
+    top = max(scores.values())
+    best = [place for place in places if scores[place] == top]
+    # Ids often repeat between `train/` and `test/`, and `train.csv` means the first.
+    splits = set(map(split_of, re.findall("[A-Z]?[a-z]+", origin.stem))) - {None}
+    return top, [place for place in best if split_of(place.name) in splits] or best
 
 
 class _TailIndex:
@@ -111,19 +138,34 @@ class _TailIndex:
         return 0, []
 
 
-class _Spellings:
-    """Finds a file whose name differs from the written one in case or in how accents are stored."""
+class _FileFinder:
+    """Finds a file whose name is written in another case or Unicode form, or with no extension."""
 
-    def __init__(self) -> None:
-        self._names: dict[str, dict[str, str]] = {}
+    def __init__(self, origin: Path) -> None:
+        self._origin = origin
+        self._names: dict[str, dict[str, list[str]]] = {}
 
     def path(self, folder: str, name: str) -> str:
         path = os.path.join(folder, name)
-        if os.path.lexists(path) or not os.path.isdir(folder):
+        if os.path.isfile(path) or not os.path.isdir(folder):
             return path
         if folder not in self._names:
-            self._names[folder] = {_file_key(real): real for real in os.listdir(folder)}
-        return os.path.join(folder, self._names[folder].get(_file_key(name), name))
+            self._names[folder] = defaultdict(list)
+            for real in sorted(os.listdir(folder)):
+                for key in _keys_of_file(real):
+                    self._names[folder][key].append(real)
+        names = self._names[folder].get(_file_key(name), [name])
+        if len(names) > 1:
+            raise InputError(
+                f"{self._origin} lists {name}, which could be {' or '.join(names)} in {folder}. "
+                "Write the file's exact name, or remove the other file."
+            )
+        return os.path.join(folder, names[0])
+
+
+def _keys_of_file(name: str) -> list[str]:
+    stem, suffix = os.path.splitext(key := _file_key(name))
+    return [key, stem] if suffix in IMAGE_SUFFIXES else [key]
 
 
 def _file_key(name: str) -> str:
