@@ -15,11 +15,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfuda.config.defaults import CANDIDATES
 from tfuda.evaluation import judgement
 from tfuda.evaluation.class_balance import class_shares
 from tfuda.evaluation.gain import estimate_gain
 from tfuda.evaluation.scorers import SCORERS
-from tfuda.experiment.defaults import CANDIDATES
 from tfuda.methods import METHODS
 from tfuda.report.summary import model_name, short_name
 
@@ -30,7 +30,7 @@ _DRAWS = 2000
 
 
 class Run(NamedTuple):
-    model: judgement.Model
+    model: judgement.Summary
     scores: dict[str, float | None]
     classes: np.ndarray
     is_right: np.ndarray
@@ -64,7 +64,7 @@ def read_tasks(folders: list[str]) -> dict[tuple[str, ...], Task]:
         name = model_name(settings) + " + ENT" * bool(settings.get("entropy_weight"))
         classes, labels = read_predictions(path.parent, names)
         method = METHODS[settings["method"]]
-        model = judgement.Model(
+        model = judgement.Summary(
             name,
             method.spreads_predictions,
             class_shares(classes, len(names)),

@@ -17,12 +17,12 @@ import tfuda  # noqa: E402
 from benchmarks import workloads  # noqa: E402
 from benchmarks.harness import serve  # noqa: E402
 from tfuda.backbones.timm import timm_resnet  # noqa: E402
-from tfuda.data.augment import Augmentation  # noqa: E402
-from tfuda.data.batches import Batches  # noqa: E402
 from tfuda.data.readers.folders import list_folder  # noqa: E402
 from tfuda.data.store.cache import Cache  # noqa: E402
 from tfuda.data.store.images import load_images  # noqa: E402
 from tfuda.surgery.rewrite import Replacement, rewrite  # noqa: E402
+from tfuda.training.augment import Augmentation  # noqa: E402
+from tfuda.training.batches import Batches  # noqa: E402
 from tfuda.training.devices import Devices  # noqa: E402
 
 Job = Callable[[], object]

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
+from tfuda.benchmark.cells import prepare_job
 from tfuda.cli.flags import parse_flags
-from tfuda.experiment.benchmark.runs import Job, Jobs
-from tfuda.experiment.resolve import resolve
-from tfuda.experiment.settings import FIELDS
-from tfuda.training.pseudo_labels import PseudoLabeller
-from tfuda.types import DOMAINS
+from tfuda.config.resolve import resolve
+from tfuda.config.settings import setting_fields
+from tfuda.methods.pseudo_labels import PseudoLabeller
+from tfuda.run.job import Job, Loader
 
 DEVELOPMENT_TASKS = (("amazon", "webcam"), ("amazon", "dslr"), ("webcam", "amazon"))
 VARIANTS = {
@@ -28,18 +28,16 @@ VARIANTS = {
 
 
 def accuracy(labeller: PseudoLabeller, job: Job) -> float:
-    source, target = map(job.trainer.features, DOMAINS)
-    truth = job.key.labels
-    guesses = labeller.label(source, job.trainer.domains.source_labels, target, len(truth))
-    return 100 * float(np.mean(guesses == truth))
+    guesses = labeller.label(job.inputs.features(job.plan.baseline))
+    return 100 * float(np.mean(guesses == job.key.labels))
 
 
 def main() -> None:
-    given = parse_flags(FIELDS, sys.argv[1:])[0]
+    given = parse_flags(setting_fields(), sys.argv[1:])[0]
     with tempfile.TemporaryDirectory() as unused:
-        maker = Jobs(Path(unused))
+        loader = Loader()
         tasks = [given | {"source": s, "target": t} for s, t in DEVELOPMENT_TASKS]
-        jobs = [maker.prepare(resolve(task)) for task in tasks]
+        jobs = [prepare_job(resolve(task), loader, Path(unused)) for task in tasks]
     print(f"| without | {' | '.join(map(' → '.join, DEVELOPMENT_TASKS))} | mean |")
     for name, labeller in VARIANTS.items():
         figures = [accuracy(labeller, job) for job in jobs]

@@ -14,6 +14,7 @@ import tensorflow as tf  # noqa: E402
 from tests import helpers  # noqa: E402
 from tfuda import cli  # noqa: E402
 from tfuda.data.store.cache import Cache  # noqa: E402
+from tfuda.methods import METHODS  # noqa: E402
 
 tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(
@@ -28,7 +29,7 @@ hypothesis.settings.load_profile("quick")
 @pytest.fixture(autouse=True, scope="session")
 def short_baselines():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("tfuda.experiment.settings.FROZEN_STEPS", 20)
+        patch.setattr("tfuda.config.defaults.FROZEN_STEPS", 20)
         yield
 
 
@@ -41,6 +42,10 @@ def isolated(tmp_path, monkeypatch, caplog):
     monkeypatch.delenv("TF_CONFIG", raising=False)
     caplog.set_level(logging.INFO, "tfuda")
     keras.utils.set_random_seed(0)
+    built_in = set(METHODS)
+    yield
+    for name in METHODS.keys() - built_in:
+        del METHODS[name]
 
 
 @pytest.fixture
@@ -85,6 +90,7 @@ def finished_run(originals, tmp_path_factory):
         **helpers.TINY_RUN | {"backbone": originals / "tiny.keras", "steps": 60},
         data_dir=originals,
         freeze_backbone=False,
+        warm_start=False,
         augment="none",
         cache_dir=root / "cache",
         output_dir=root / "run",

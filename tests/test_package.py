@@ -1,7 +1,8 @@
-import ast
+import doctest
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from shutil import copytree, ignore_patterns
 
 import keras
@@ -10,7 +11,7 @@ import pytest
 import tensorflow as tf
 
 import tfuda
-from tests.helpers import ROOT, normal, randomize, run_python
+from tests.helpers import ROOT, normal, paired_batch, randomize, run_python, tiny_backbone
 
 FRESH_PROCESS = """
 import contextlib, io, os
@@ -50,30 +51,23 @@ def test_importing_is_quiet_and_lets_a_fresh_process_load_the_layers():
     np.testing.assert_allclose(np.load("results.npy"), expected, atol=1e-6)
 
 
-def imports_of(package):
-    for path in (ROOT / "tfuda" / package).glob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
-            if isinstance(node, ast.Import):
-                yield from (alias.name for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
-                yield node.module
+def test_no_package_holds_over_a_fifth_of_the_source():
+    lines = Counter()
+    for path in (ROOT / "tfuda").rglob("*.py"):
+        lines[path.relative_to(ROOT).parts[1]] += len(path.read_bytes().splitlines())
+    assert [name for name, count in lines.items() if count > lines.total() / 5] == []
 
 
-LEVELS = [
-    {"layers"},
-    {"losses", "surgery"},
-    {"methods", "backbones", "data", "training", "evaluation", "export", "report"},
-    {"experiment"},
-    {"cli"},
-]
-
-
-@pytest.mark.parametrize("level", range(len(LEVELS) - 1))
-def test_imports_point_one_way(level):
-    forbidden = tuple(f"tfuda.{name}" for higher in LEVELS[level + 1 :] for name in higher)
-    forbidden += ("tensorflow",) if level < 2 else ()
-    for package in LEVELS[level]:
-        assert [name for name in imports_of(package) if name.startswith(forbidden)] == []
+@pytest.mark.parametrize(
+    "name", [name for name in tfuda.__all__ if isinstance(getattr(tfuda, name), type)]
+)
+def test_a_public_class_has_an_example_that_runs(name):
+    (images, target), labels = paired_batch(16)
+    names = {"keras": keras, "np": np, "tfuda": tfuda, "backbone": tiny_backbone()}
+    names |= {"source": (images, labels), "target": target}
+    example = doctest.DocTestParser().get_doctest(getattr(tfuda, name).__doc__, names, name, "", 0)
+    failed, attempted = doctest.DocTestRunner().run(example)
+    assert attempted and not failed
 
 
 @pytest.mark.slow

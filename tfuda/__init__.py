@@ -5,10 +5,10 @@ The names below are the public interface; the modules behind them may change.
 
 from tfuda import experimental
 from tfuda.data.pair import pair
-from tfuda.experiment.run import train
 from tfuda.export import export_saved_model
 from tfuda.layers import GradientReversal, L2PreservedDropout, TransNorm
-from tfuda.methods import CDAN, DANN, HAFN, MCC, MDD, SAFN, SourceOnly
+from tfuda.methods import CDAN, DANN, HAFN, MCC, MDD, SAFN, Method, SourceOnly
+from tfuda.run.run import train
 from tfuda.surgery import fold_transnorm, replace_batchnorm
 from tfuda.version import __version__
 
@@ -21,6 +21,7 @@ __all__ = [
     "SAFN",
     "GradientReversal",
     "L2PreservedDropout",
+    "Method",
     "SourceOnly",
     "TransNorm",
     "__version__",

@@ -1,8 +1,16 @@
-"""What exists to reproduce the TransNorm paper's comparisons, in its Tables 5 and 6."""
+"""The norms that the TransNorm paper compares itself with, and surgery for fine-tuning."""
 
 from tfuda.layers.ablated_trans_norm import AblatedTransNorm
 from tfuda.layers.auto_dial import AutoDIAL
-from tfuda.surgery.adabn import adabn
 from tfuda.surgery.replace import replace_batchnorm_with
+from tfuda.surgery.rescale import rescale_kernels
+from tfuda.surgery.statistics import adabn, anchor_batchnorm
 
-__all__ = ["AblatedTransNorm", "AutoDIAL", "adabn", "replace_batchnorm_with"]
+__all__ = [
+    "AblatedTransNorm",
+    "AutoDIAL",
+    "adabn",
+    "anchor_batchnorm",
+    "replace_batchnorm_with",
+    "rescale_kernels",
+]

@@ -67,7 +67,7 @@ def naming_a_full_disk(folder: Path) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        said_so = isinstance(error, OSError) and error.errno == errno.ENOSPC
+        said_so = any(os.strerror(code) in str(error) for code in (errno.ENOSPC, errno.EDQUOT))
         if said_so or shutil.disk_usage(folder).free < _NEARLY_FULL_BYTES:
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(folder)) from error
         raise

@@ -1,6 +1,9 @@
-"""Type aliases shared by the whole package."""
+"""Types shared by the whole package."""
 
-from typing import Any, Literal, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
 
 # Keras has no static type that covers its backends' tensors.
 Tensor: TypeAlias = Any
@@ -9,3 +12,21 @@ DomainName: TypeAlias = Literal["source", "target"]
 
 # The order of the domains in a batch, and in a TransNorm's statistics.
 DOMAINS: tuple[DomainName, DomainName] = ("source", "target")
+
+# Gives the examples at these positions.
+Reader: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+
+class Features(NamedTuple):
+    """A backbone's features of both domains, whose images are in random order.
+
+    Attributes:
+        source, target: Give the features at an array of positions, `(n, width)`.
+        labels: The source's class numbers.
+        target_count: How many images the target has.
+    """
+
+    source: Reader
+    labels: np.ndarray
+    target: Reader
+    target_count: int

@@ -47,7 +47,7 @@ def test_failed_downloads_say_what_to_pass(monkeypatch):
     monkeypatch.setitem(applications.APPLICATIONS, "Xception", offline)
     with pytest.raises(InputError, match=r"no network.*--weights=imagenet"):
         load_backbone("ResNet101", "hf://timm/resnet101.absent")
-    with pytest.raises(InputError, match=r"no network.*--weights=hf://timm/resnet50\.a1_in1k"):
+    with pytest.raises(InputError, match=r"no network.*another machine.*--weights=FILE"):
         load_backbone("Xception", "imagenet")
 
 

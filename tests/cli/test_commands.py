@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorflow as tf
 
 from tests.helpers import ROOT, TINY_FLAGS, read_table, run_python, save_image
+from tfuda.config.settings import setting_fields
 from tfuda.data.store.decode import BadImageError, decode
-from tfuda.experiment.settings import FIELDS
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -24,7 +25,16 @@ def test_the_demo_script_prints_its_results_and_no_noise():
     assert f"{metrics['baseline']['target_accuracy']:.1%} for the source-only" in accuracy
     assert saved_model == f"SavedModel: saved_models/{run.name}/1"
     assert f"runs/{run.name}/spot_check.csv" in spot_check
-    ours = ("The ", "Source:", "Reading", "Decoding", "Training", "Classifying", "Warning: The")
+    ours = (
+        "Device: the CPU.",
+        "The ",
+        "Source:",
+        "Reading",
+        "Decoding",
+        "Training",
+        "Classifying",
+        "Warning: The",
+    )
     assert [line for line in lines[:-6] if not line.startswith(ours)] == []
 
 
@@ -35,8 +45,12 @@ def test_the_demo_script_prints_its_results_and_no_noise():
         (["--step=5"], "Did you mean --steps?"),
         (["--steps=many"], "--steps=many"),
         (["--steps=0"], "--steps must be at least 1"),
-        (["--learning_rate=nan"], "--learning_rate must be above 0"),
+        (["--learning_rate=nan"], "--learning_rate must be at least 0"),
         (["--source"], "--source"),
+        (["--target=a", "--target", "b"], "--target is given more than once (a, b)"),
+        (["--plugin=missing.py"], "no Python file missing.py"),
+        (["--train_from=nrom"], "It can be cut after: conv2d"),
+        (["--nofreeze_backbone", "--warm_start", "--nopreserve_outputs"], "Leave one of the two"),
         (["--source=Real", "World"], "Unexpected argument: World"),
         (["--source=missing"], "There is no folder or file"),
         (["--source=empty"], "There are no images in"),
@@ -56,7 +70,8 @@ def test_the_demo_script_prints_its_results_and_no_noise():
 def test_bad_input_gets_one_line_before_any_work(workspace, tfuda_command, flags, message):
     Path("empty").mkdir()
     shutil.copytree("source/mug", "one/mug")
-    status, output = tfuda_command("train", *TINY_FLAGS, *flags)
+    Path("tiny.flags").write_text("\n".join(TINY_FLAGS))
+    status, output = tfuda_command("train", "--flagfile=tiny.flags", *flags)
     assert status == 1
     assert output.splitlines()[-1].startswith("Error: ")
     assert message in output.splitlines()[-1]
@@ -107,7 +122,7 @@ def test_a_full_disk_is_named_and_the_run_continues_afterwards(
 def test_fine_tuning_on_a_cpu_says_how_long_it_will_take(workspace, tfuda_command):
     _, output = tfuda_command("train", *TINY_FLAGS, "--nofreeze_backbone")
     assert "seconds a step" in output
-    assert "recipes/office31_cpu.flags" in output
+    assert "--train_from" in output
 
 
 def test_predict_repeats_the_runs_predictions(finished_run, originals, tfuda_command):
@@ -145,6 +160,24 @@ def test_predict_writes_over_nothing_but_earlier_predictions(finished_run, tfuda
         assert "would write over" in tfuda_command(*command, f"--output={output}")[1]
 
 
+def test_predict_on_nothing_but_a_broken_image(finished_run, tfuda_command):
+    Path("broken.jpg").write_text("not a picture")
+    command = ["predict", f"--run={finished_run}", "--images=broken.jpg"]
+    assert "1 image cannot be read" in tfuda_command(*command)[1]
+    assert "None of the images" in tfuda_command(*command, "--skip_bad_images")[1]
+
+
+def test_a_full_disk_in_tensorflows_words_is_not_out_of_memory(
+    finished_run, tfuda_command, monkeypatch
+):
+    def fill(*arguments):
+        raise tf.errors.ResourceExhaustedError(None, None, "x.data; No space left on device")
+
+    monkeypatch.setattr(tf.saved_model, "save", fill)
+    status, output = tfuda_command("export", f"--run={finished_run}")
+    assert status == 1 and "The disk is full at saved_models/run" in output
+
+
 def test_export_needs_only_the_runs_folder(finished_run, tfuda_command):
     shutil.copytree(finished_run, "copy")
     assert tfuda_command("export", "--run=copy") == (0, "SavedModel: saved_models/copy/1\n")
@@ -159,5 +192,5 @@ def test_export_needs_only_the_runs_folder(finished_run, tfuda_command):
 def test_help_lists_every_flag(tfuda_command):
     status, output = tfuda_command("train", "--help")
     assert status == 0
-    assert all(f"--{name}=" in output or f"--[no]{name}\n" in output for name in FIELDS)
+    assert all(f"--{name}=" in output or f"--[no]{name}\n" in output for name in setting_fields())
     assert "Did you mean train?" in tfuda_command("trian")[1]

@@ -11,7 +11,7 @@ import pytest
 
 from tests.helpers import ROOT, predictions_by_name, read_table, tiny_backbone
 from tfuda.cli.commands import COMMANDS
-from tfuda.cli.flags import describe_flags, parse_flags
+from tfuda.cli.flags import parse_flags, take_flag
 from tfuda.methods import Method
 
 PAGES = [ROOT / "README.md", ROOT / "saved_models/README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -83,14 +83,14 @@ def test_the_python_examples(users_files, monkeypatch, no_report):
 def test_every_command_parses_and_every_link_leads_somewhere(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for name, *flags in commands(page):
-        parse_flags({**COMMANDS[name].borrowed, **COMMANDS[name].fields}, flags)
+        parse_flags(COMMANDS[name].fields(), take_flag("plugin", flags)[1])
     links = re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
 def test_the_reference_has_each_commands_help_and_each_key_of_metrics_json(finished_run):
     assert blocks("docs/reference.md", "text") == [
-        describe_flags(command.fields) + "\n" for command in COMMANDS.values()
+        command.describe() + "\n" for command in COMMANDS.values()
     ]
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
     metrics = json.loads((finished_run / "metrics.json").read_text())

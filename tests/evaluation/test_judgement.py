@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from tfuda.evaluation.class_balance import class_shares, evenness
-from tfuda.evaluation.judgement import EVEN_FROM, Model, choose, verdict
-from tfuda.evaluation.neighbours import agreement, nearest_neighbours
+from tfuda.evaluation.judgement import EVEN_FROM, Summary, choose, verdict
+from tfuda.methods.neighbours import agreement, nearest_neighbours
 
 EVEN = np.full(20, 0.05)
 PARTIAL = np.r_[np.full(8, 0.11), np.full(12, 0.01)]
@@ -45,8 +45,8 @@ def test_a_small_even_sample_is_not_taken_for_an_uneven_one():
     ],
 )
 def test_the_choice(target, safe, images, chosen, why):
-    others = [Model("bold", True, EVEN, 0.9), Model("safe", False, *safe)]
-    best, reason = choose(Model("plain", False, target, 0.7), others, images)
+    others = [Summary("bold", True, EVEN, 0.9), Summary("safe", False, *safe)]
+    best, reason = choose(Summary("plain", False, target, 0.7), others, images)
     assert best.name == chosen and why in reason
 
 
@@ -65,4 +65,6 @@ def test_the_choice(target, safe, images, chosen, why):
     ],
 )
 def test_the_verdict(target, adapted, finding):
-    assert verdict(Model("new", *adapted), Model("plain", False, target, 0.7), 500)[0] == finding
+    assert (
+        verdict(Summary("new", *adapted), Summary("plain", False, target, 0.7), 500)[0] == finding
+    )

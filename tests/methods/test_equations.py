@@ -48,19 +48,17 @@ class Reference:
 
     def forward(self, kernel):
         weights, bias, gamma, beta, *_ = self.bottleneck
-        is_plain = (
-            isinstance(self.model, tfuda.SourceOnly) and not self.model.options.entropy_weight
-        )
+        is_plain = isinstance(self.model, tfuda.SourceOnly) and not self.model.config.entropy_weight
         hidden = np.stack([SOURCE] if is_plain else [SOURCE, TARGET]) @ kernel @ weights + bias
         is_afn = isinstance(self.model, tfuda.HAFN | tfuda.SAFN)
-        axes = 1 if self.model.options.norm == "transnorm" or is_afn else (0, 1)
+        axes = 1 if self.model.config.norm == "transnorm" or is_afn else (0, 1)
         mean, deviation = (
             hidden.mean(axes, keepdims=True),
             np.sqrt(hidden.var(axes, keepdims=True) + 1e-5),
         )
         if self.gain is None:
             self.gain = 1.0
-            if self.model.options.norm == "transnorm":
+            if self.model.config.norm == "transnorm":
                 closeness = 1 / (1 + np.abs(mean[0] / deviation[0] - mean[1] / deviation[1]))
                 scale = 0.5 if is_afn else 1
                 self.gain = scale * (1 + closeness / closeness.mean())
@@ -91,12 +89,12 @@ def dann(reference, kernel):
 def cdan(reference, kernel):
     model, (features, logits) = reference.model, reference.forward(kernel)
     probabilities = softmax(reference.fixed[1])
-    if model.random_map:
+    if model.config.random_map:
         maps = model.feature_map.numpy(), model.class_map.numpy()
         inputs = (features @ maps[0]) * (probabilities @ maps[1]) / np.sqrt(1024)
     else:
         inputs = np.einsum("dnk,dnf->dnkf", probabilities, features).reshape(2, 6, -1)
-    if not model.entropy_conditioning:
+    if not model.config.entropy_conditioning:
         return reference.domain_losses(inputs).mean()
     sums = np.sum(1 + np.exp(-entropy(reference.fixed[1])), axis=1, keepdims=True)
     return np.sum((1 + np.exp(-entropy(logits))) / sums * reference.domain_losses(inputs)) / 2
@@ -108,7 +106,7 @@ def hafn(reference, kernel):
 
 def safn(reference, kernel):
     goals = np.linalg.norm(reference.fixed[0], axis=-1) + 1
-    goals = np.minimum(goals, reference.model.max_norm or np.inf)
+    goals = np.minimum(goals, reference.model.config.max_norm or np.inf)
     return np.sum(np.mean((np.linalg.norm(reference.forward(kernel)[0], axis=-1) - goals) ** 2, 1))
 
 
@@ -297,3 +295,32 @@ def test_the_two_block_head():
     model = make(tfuda.SAFN, head_blocks=2)
     block = ["Dense", "BatchNormalization", "Activation", "L2PreservedDropout"]
     assert [type(layer).__name__ for layer in model.bottleneck.layers] == 2 * block
+
+
+def test_the_teachers_loss_skips_images_without_a_guess():
+    guesses = np.array([2, -1, 0, -1, 0, 2])
+
+    def loss(teacher_weight):
+        keras.utils.set_random_seed(0)
+        backbone = keras.Sequential([keras.Input((4,)), keras.layers.Dense(5)])
+        model = tfuda.MCC(backbone, 3, teacher_weight=teacher_weight, **PLAIN)
+        model.output_layer.kernel.assign(normal(12, 3))
+        model.compile(run_eagerly=True)
+        logits = model.forward_domains(SOURCE, TARGET)[1]["logits"].numpy()
+        ((images, labels),) = tfuda.pair((SOURCE, LABELS), TARGET, 6, guesses=guesses).take(1)
+        return model.train_on_batch(images, labels, return_dict=True)["loss"], logits
+
+    (plain, logits), (taught, _) = loss(0), loss(2)
+    expected = -np.log(softmax(logits))[guesses >= 0, guesses[guesses >= 0]].sum() / 6
+    assert taught - plain == pytest.approx(2 * expected, rel=1e-4)
+
+
+def test_the_backbones_rate_rises_by_even_factors_from_its_first_layer():
+    members = [keras.layers.Dense(4, use_bias=False) for _ in range(3)]
+    backbone = keras.Sequential([keras.Input((4,)), *members])
+    model = tfuda.SourceOnly(backbone, 3, backbone_rate=0.5, first_layer_rate=0.04, weight_decay=1)
+    model.compile(keras.optimizers.SGD(1.0))
+    before = arrays(backbone)
+    model.train_on_batch(SOURCE, LABELS, sample_weight=np.zeros(6))
+    for old, new, rate in zip(before, arrays(backbone), (0.02, 0.1, 0.5), strict=True):
+        assert_allclose(new, (1 - rate) * old, atol=1e-6)

@@ -160,3 +160,23 @@ def test_unpaired_batches_are_refused(inputs):
     model.compile(run_eagerly=True)
     with pytest.raises(ValueError, match=r"tfuda\.pair"):
         model.train_step((inputs, LABELS))
+
+
+def test_a_method_starts_from_a_head_that_was_trained_on_its_features():
+    backbone = tiny_backbone()
+    identity = keras.Sequential([keras.Input((6,)), keras.layers.Identity()])
+    frozen = tfuda.CDAN(identity, 3, norm="transnorm", adversary_units=8)
+    frozen.compile()
+    frozen.train_on_batch((backbone(SOURCE), backbone(TARGET)), LABELS)
+    model = tfuda.CDAN(tfuda.replace_batchnorm(backbone), 3, adversary_units=8)
+    model.start_from(frozen)
+    assert_allclose(model(TARGET), frozen(backbone(TARGET)), atol=1e-6)
+    assert_equal(model.adversary.get_weights(), frozen.adversary.get_weights())
+    assert model.step.numpy() == 0
+    with pytest.raises(ValueError, match="same class, parameters and norm"):
+        tfuda.DANN(backbone, 3).start_from(frozen)
+
+
+def test_afn_says_that_it_has_no_schedule_to_stretch():
+    with pytest.warns(UserWarning, match="`total_steps` changes nothing"):
+        make("safn", total_steps=10).compile()

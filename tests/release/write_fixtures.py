@@ -25,11 +25,11 @@ import numpy as np  # noqa: E402
 import observe  # noqa: E402
 from keras import layers  # noqa: E402
 from PIL import Image  # noqa: E402
+from tfuda.methods.options import Options  # noqa: E402
 
 import tfuda  # noqa: E402
 from tfuda import cli  # noqa: E402
 from tfuda.methods import Method  # noqa: E402
-from tfuda.methods.options import Options  # noqa: E402
 from tfuda.training.loop import Loop  # noqa: E402
 
 RELEASE = Path(tfuda.__file__).parents[1]

@@ -14,9 +14,9 @@ import tfuda_launcher
 tfuda_launcher.prepare()
 
 from tfuda import cli  # noqa: E402
-from tfuda.experiment import settings  # noqa: E402
+from tfuda.config import defaults  # noqa: E402
 
-settings.FROZEN_STEPS = 20
+defaults.FROZEN_STEPS = 20
 
 signal_name, place, fatal_call, *flags = sys.argv[1:]
 module_name, path = place.split(":")

@@ -16,7 +16,7 @@ CASES += [("source_only", "bn"), ("cdan", "bn")]
 def ten_steps(strategy, name, norm, optimizer=lambda: None, **compile_arguments):
     """Returns the weights, then the logs of `fit` and of `evaluate`, as one vector."""
     (source, target), labels = paired_batch(20)
-    small = {"adversary_units": 8} if "adversary_units" in METHODS[name].own_arguments else {}
+    small = {"adversary_units": 8} if hasattr(METHODS[name].Config, "adversary_units") else {}
     with strategy.scope():
         backbone = tiny_backbone()
         backbone.layers[0].kernel.assign(paired_batch(6, size=3)[0][0].reshape(3, 3, 3, 6))

@@ -30,3 +30,20 @@ def test_tf_config_chooses_the_cluster(monkeypatch):
     monkeypatch.setenv("TF_CONFIG", "{'cluster': 1}")
     with pytest.raises(InputError, match="TF_CONFIG is not a JSON object"):
         default_strategy()
+
+
+@pytest.mark.parametrize(
+    ("listed", "visible", "warns"),
+    [("GPU 0: T4", None, True), ("GPU 0: T4", "", False), ("", None, False)],
+)
+def test_a_gpu_that_tensorflow_cannot_use(monkeypatch, tmp_path, caplog, listed, visible, warns):
+    (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\necho '{listed}'\n")
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr("tensorflow.config.list_physical_devices", lambda kind: [])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    Devices("default").announce()
+    assert "Device: the CPU." in caplog.text
+    assert ("pip install '.[gpu]'" in caplog.text) == warns

@@ -89,12 +89,30 @@ def test_masks_differ_by_replica_layer_and_step_and_by_nothing_else(mirrored):
 def test_unsynchronized_replicas_keep_equal_weights(mirrored, transnorm):
     with mirrored.scope():
         backbone = tiny_backbone(dropout=0.5)
-        model = tfuda.SAFN(tfuda.replace_batchnorm(backbone) if transnorm else backbone, 3)
+        model = tfuda.SAFN(
+            tfuda.replace_batchnorm(backbone) if transnorm else backbone, 3, synchronized=False
+        )
         model.compile()
     fit(model, steps=3)
     assert np.any(model.backbone.get_layer("norm").moving_mean.numpy() != 0)
     for weight in model.weights:
         assert_equal(*(copy.numpy() for copy in weight.value.values))
+
+
+@pytest.mark.parametrize("transnorm", [True, False])
+def test_small_shares_are_synchronized_unless_the_user_says_otherwise(mirrored, transnorm):
+    def weights(strategy, **parameters):
+        keras.utils.set_random_seed(0)
+        with strategy.scope():
+            backbone = tfuda.replace_batchnorm(tiny_backbone()) if transnorm else tiny_backbone()
+            model = tfuda.MCC(backbone, 3, bottleneck_units=8, **parameters)
+            model.compile()
+        fit(model, steps=2)
+        return np.concatenate([np.ravel(weight) for weight in model.get_weights()])
+
+    alone = weights(tf.distribute.get_strategy())
+    assert np.abs(weights(mirrored) - alone).max() < 1e-4
+    assert np.abs(weights(mirrored, synchronized=False) - alone).max() > 1e-3
 
 
 class OverflowOnSecondReplica(keras.Layer):

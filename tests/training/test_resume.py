@@ -11,11 +11,19 @@ import tfuda
 from tests import helpers
 from tests.helpers import TINY_FLAGS, TINY_RUN, finish, finish_all, start_python
 from tfuda.training.curves import CurveWriter
+from tfuda.training.loop import Loop
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
 RUN = TINY_RUN | {"freeze_backbone": False, "checkpoint_every": 4, "adversary_units": 8}
-FLAGS = [*TINY_FLAGS, "--nofreeze_backbone", "--checkpoint_every=4", "--adversary_units=8"]
+RUN |= {"warm_start": False}
+FLAGS = [
+    *TINY_FLAGS,
+    "--nofreeze_backbone",
+    "--nowarm_start",
+    "--checkpoint_every=4",
+    "--adversary_units=8",
+]
 AFTER_A_STEP = "tfuda.training.curves:CurveWriter.add"
 
 
@@ -83,6 +91,21 @@ def test_ctrl_c_and_sigterm_save_first(
     assert_equal(final_state("run"), uninterrupted)
     with np.load("run/diagnostics.npz") as arrays:
         assert arrays["curve_step"].tolist() == list(range(1, 13))
+
+
+def test_a_warm_start_resumes_with_its_teachers_guesses(workspace, monkeypatch):
+    def stop_at_step_6(loop, step, curves):
+        save(loop, step, curves)
+        if loop.state and step == 6:
+            raise KeyboardInterrupt
+
+    save, warm = Loop._save, RUN | {"warm_start": True, "checkpoint_every": 6}
+    tfuda.train(**warm, output_dir="direct")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Loop, "_save", stop_at_step_6)
+        tfuda.train(**warm, output_dir="run")
+    tfuda.train(**warm, output_dir="run")
+    assert_equal(final_state("run"), final_state("direct"))
 
 
 @pytest.mark.parametrize("damage", ["cut short", "one flipped bit"])

@@ -7,7 +7,7 @@ import keras
 
 from tfuda.backbones.backbone import Backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES, PixelScaling
-from tfuda.backbones.timm import DEFAULT_WEIGHTS, timm_resnet
+from tfuda.backbones.timm import DEFAULT_WEIGHTS, SMALL_RESNETS, timm_resnet
 from tfuda.errors import InputError, first_line
 
 APPLICATIONS = {
@@ -31,7 +31,7 @@ _IMAGE_SIZES = {
 def application_backbone(name: str, weights: str, image_size: int | None) -> Backbone:
     size = image_size or _IMAGE_SIZES.get(name, 224)
     try:
-        if weights.startswith("hf://"):
+        if weights.startswith("hf://") or weights.endswith(".safetensors") or name in SMALL_RESNETS:
             network, scaling = timm_resnet(name, weights, size), PIXEL_RANGES["imagenet"]
         else:
             network, scaling = _stock_network(name, weights, size), own_scaling(name)
@@ -63,6 +63,7 @@ def _stock_network(name: str, weights: str, size: int) -> keras.Model:
         if weights != "imagenet" or isinstance(error, ValueError):
             raise
         raise InputError(
-            f"Could not download the ImageNet weights of {name} ({first_line(error)}). Pass "
-            f"--weights=FILE, or --backbone=ResNet50 --weights={DEFAULT_WEIGHTS}."
+            f"Could not download the ImageNet weights of {name} ({first_line(error)}). Without "
+            "a network, fetch that file on another machine, and pass it as --weights=FILE. "
+            f"{', '.join(DEFAULT_WEIGHTS)} get their weights from Hugging Face instead."
         ) from error

@@ -10,13 +10,15 @@ from typing import Any
 import keras
 import numpy as np
 
+from tfuda.errors import InputError
 from tfuda.methods.parts import pooling_for
+from tfuda.surgery.cut import cut, cut_points
 from tfuda.types import Tensor
 
 
 @dataclasses.dataclass(frozen=True)
 class Backbone:
-    """A model from square RGB images, with pixels from 0 to 255, to one feature vector each."""
+    """A model from square RGB images, with pixels from 0 to 255, to features."""
 
     model: keras.Model
 
@@ -32,6 +34,19 @@ class Backbone:
     @property
     def image_size(self) -> int:
         return self.model.input_shape[1]
+
+    def cut_point(self, name: str) -> keras.Layer:
+        """The layer that `--train_from` names. Some weights must lie on each side of it."""
+        named = self._cut_points
+        if name not in named:
+            places = f"It can be cut after: {', '.join(named)}." if named else "Leave the flag out."
+            raise InputError(f"--train_from: the backbone cannot be cut after {name}. {places}")
+        return named[name]
+
+    @functools.cached_property
+    def _cut_points(self) -> dict[str, keras.Layer]:
+        points, total = cut_points(self.model), len(self.model.weights)
+        return {p.name: p for p in points if 0 < len(cut(self.model, p).weights) < total}
 
     @functools.cached_property
     def weights_fingerprint(self) -> str:

@@ -11,13 +11,14 @@ from tfuda.backbones.backbone import Backbone
 from tfuda.backbones.hub import hub_backbone
 from tfuda.backbones.own_model import own_backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES
+from tfuda.backbones.timm import RESNETS
 from tfuda.errors import InputError, first_line
 
 Kind = Literal["application", "dtn", "file", "hub"]
 
 
 def kind_of(name: str) -> Kind:
-    if name in APPLICATIONS:
+    if name in APPLICATIONS or name in RESNETS:
         return "application"
     if name == "dtn":
         return "dtn"
@@ -25,7 +26,7 @@ def kind_of(name: str) -> Kind:
         return "file"
     if "://" in name:
         return "hub"
-    known = {candidate.lower(): candidate for candidate in [*APPLICATIONS, "dtn"]}
+    known = {candidate.lower(): candidate for candidate in [*APPLICATIONS, *RESNETS, "dtn"]}
     similar = difflib.get_close_matches(name.lower(), known, n=1)
     raise InputError(
         f"--backbone={name} is not a Keras Applications name, dtn, a .keras file or a KerasHub "

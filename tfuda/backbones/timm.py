@@ -1,93 +1,143 @@
-"""timm's ResNet weights, from Hugging Face, in the graph of Keras Applications."""
-
-import re
-from typing import Any
+"""timm's ResNets, with their weights from Hugging Face."""
 
 import keras
 import numpy as np
 from keras import layers
 
 from tfuda.errors import InputError, first_line
+from tfuda.types import Tensor
 
-ARCHITECTURES = ("ResNet50", "ResNet101", "ResNet152")
-DEFAULT_WEIGHTS = "hf://timm/resnet50.a1_in1k"
+# The number of blocks in each of the four stages.
+RESNETS = {
+    "ResNet18": (2, 2, 2, 2),
+    "ResNet34": (3, 4, 6, 3),
+    "ResNet50": (3, 4, 6, 3),
+    "ResNet101": (3, 4, 23, 3),
+    "ResNet152": (3, 8, 36, 3),
+}
+# Keras Applications lacks these two, whose blocks have two convolutions.
+SMALL_RESNETS = ("ResNet18", "ResNet34")
+DEFAULT_WEIGHTS = {
+    name: f"hf://timm/{name.lower()}.a1_in1k" for name in (*SMALL_RESNETS, "ResNet50")
+}
+# Other repositories are read at their main branch.
+_REVISIONS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+}
 
 
 def timm_resnet(architecture: str, weights: str, image_size: int) -> keras.Model:
-    """A ResNet without its top, for pixels normalized by ImageNet's mean and deviation."""
-    if architecture not in ARCHITECTURES or not weights.startswith(
-        f"hf://timm/{architecture.lower()}."
+    """A ResNet without its top, for pixels normalized by ImageNet's mean and deviation.
+
+    Its layers have the names of Keras Applications. Unlike those ResNets, it strides in a block's
+    3x3 convolution and has no biases.
+
+    Args:
+        weights: `hf://timm/NAME`, a `.safetensors` file from there, or `none`.
+    """
+    if architecture not in RESNETS or (
+        weights.startswith("hf://") and not weights.startswith(f"hf://timm/{architecture.lower()}.")
     ):
         raise InputError(
-            f"--weights={weights} does not fit --backbone={architecture}. Weights from Hugging "
-            f"Face load into {', '.join(ARCHITECTURES)} only, each from the timm model of its "
-            f"name, as in {DEFAULT_WEIGHTS}. For other models, pass --backbone={weights}."
+            f"--weights={weights} does not fit --backbone={architecture}. timm's weights load "
+            f"into {', '.join(RESNETS)} only, each from the model of its name, as in "
+            f"{DEFAULT_WEIGHTS['ResNet50']}. For other models, pass --backbone={weights}."
         )
-    tensors = _download(weights)
-    application = getattr(keras.applications, architecture)
-    model = _like_torchvision(
-        application(include_top=False, weights=None, input_shape=(image_size, image_size, 3))
-    )
-    for layer in model.layers:
-        if layer.weights:
-            layer.set_weights(_weights_for(layer, tensors))
-    return model
-
-
-def _download(weights: str) -> dict[str, np.ndarray]:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from safetensors.numpy import load_file
-
-    location = weights.removeprefix("hf://"), "model.safetensors"
+    tensors = None if weights == "none" else _read_tensors(weights)
     try:
-        # A name in timm stands for fixed weights, so a cached copy needs no network.
-        cached = try_to_load_from_cache(*location)
-        return load_file(cached if isinstance(cached, str) else hf_hub_download(*location))
-    except Exception as error:
+        return _Builder(tensors).resnet(architecture, image_size)
+    except (KeyError, ValueError) as error:
         raise InputError(
-            f"Could not download {weights} ({first_line(error)}). Check the name and the network, "
-            f"or pass --weights=imagenet, --weights=FILE, or --backbone=ResNet50 "
-            f"--weights={DEFAULT_WEIGHTS}."
+            f"--weights={weights} does not hold timm's {architecture}: {first_line(error)}"
         ) from error
 
 
-def _like_torchvision(model: keras.Model) -> keras.Model:
-    """Moves each stride from a block's 1x1 convolution to its 3x3, and drops the biases."""
+def _read_tensors(weights: str) -> dict[str, np.ndarray]:
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from safetensors.numpy import load_file
 
-    def edit(layer: keras.Layer) -> keras.Layer:
-        config = layer.get_config()
-        if isinstance(layer, layers.BatchNormalization):
-            config["epsilon"] = 1e-5
-        elif isinstance(layer, layers.Conv2D):
-            config |= {"use_bias": False, "kernel_initializer": "zeros"}
-            if re.fullmatch(r"conv[345]_block1_1_conv", layer.name):
-                config["strides"] = 1
-            elif _is_strided_3x3(layer):
-                config |= {"strides": 2, "padding": "valid"}
-        return type(layer).from_config(config)
-
-    def call(layer: keras.Layer, inputs: Any, **_: Any) -> Any:
-        if _is_strided_3x3(layer):
-            # "same" would pad only the right and the bottom.
-            inputs = layers.ZeroPadding2D(1, name=f"{layer.name}_pad")(inputs)
-        return layer(inputs)
-
-    return keras.models.clone_model(model, clone_function=edit, call_function=call)
-
-
-def _is_strided_3x3(layer: keras.Layer) -> bool:
-    return bool(re.fullmatch(r"conv[345]_block1_2_conv", layer.name))
+    repository, name = weights.removeprefix("hf://"), "model.safetensors"
+    revision = _REVISIONS.get(repository, "main")
+    try:
+        if repository == weights:
+            return load_file(weights)
+        # A cached copy needs no network.
+        path = try_to_load_from_cache(repository, name, revision=revision)
+        if not isinstance(path, str):
+            path = hf_hub_download(repository, name, revision=revision)
+        return load_file(path)
+    except Exception as error:
+        if repository == weights:
+            raise InputError(
+                f"--weights={weights} is not a {name} of timm's: {first_line(error)}"
+            ) from error
+        raise InputError(
+            f"Could not download {weights} ({first_line(error)}). Check the name. Without a "
+            f"network, fetch https://huggingface.co/{repository}/resolve/{revision}/{name} on "
+            "another machine, and pass that file as --weights=FILE."
+        ) from error
 
 
-def _weights_for(layer: keras.Layer, tensors: dict[str, np.ndarray]) -> list[np.ndarray]:
-    kind = "conv" if isinstance(layer, layers.Conv2D) else "bn"
-    prefix = f"{kind}1"
-    if match := re.match(r"conv(\d)_block(\d+)_(\d)_", layer.name):
-        stage, block, position = map(int, match.groups())
-        member = f"{kind}{position}" if position else f"downsample.{int(kind == 'bn')}"
-        prefix = f"layer{stage - 1}.{block - 1}.{member}"
-    if kind == "conv":
-        return [tensors[f"{prefix}.weight"].transpose(2, 3, 1, 0)]
-    return [
-        tensors[f"{prefix}.{name}"] for name in ("weight", "bias", "running_mean", "running_var")
-    ]
+class _Builder:
+    """Makes the layers, each with the weights that timm stores under its own name for it."""
+
+    def __init__(self, tensors: dict[str, np.ndarray] | None) -> None:
+        self.tensors = None if tensors is None else dict(tensors)
+
+    def resnet(self, architecture: str, image_size: int) -> keras.Model:
+        images = keras.Input((image_size, image_size, 3))
+        maps = self._convolve(images, 64, 7, 2, "conv1", "conv1", "bn1")
+        maps = layers.Activation("relu", name="conv1_relu")(maps)
+        maps = layers.ZeroPadding2D(1, name="pool1_pad")(maps)
+        maps = layers.MaxPooling2D(3, 2, name="pool1_pool")(maps)
+        for stage, blocks in enumerate(RESNETS[architecture]):
+            for block in range(blocks):
+                maps = self._block(maps, stage, block, architecture in SMALL_RESNETS)
+        if unused := [key for key in self.tensors or () if key.endswith("conv1.weight")]:
+            raise ValueError(f"It has more layers, such as {unused[0]}.")
+        return keras.Model(images, maps, name=architecture.lower())
+
+    def _block(self, inputs: Tensor, stage: int, block: int, is_small: bool) -> Tensor:
+        name, key = f"conv{stage + 2}_block{block + 1}", f"layer{stage + 1}.{block}"
+        width, stride = 64 << stage, 2 if stage and not block else 1
+        shapes = [(width, 1, 1), (width, 3, stride), (4 * width, 1, 1)]
+        if is_small:
+            shapes = [(width, 3, stride), (width, 3, 1)]
+        maps = shortcut = inputs
+        for number, shape in enumerate(shapes, start=1):
+            keys = f"{key}.conv{number}", f"{key}.bn{number}"
+            maps = self._convolve(maps, *shape, f"{name}_{number}", *keys)
+            if number < len(shapes):
+                maps = layers.Activation("relu", name=f"{name}_{number}_relu")(maps)
+        if maps.shape[-1] != inputs.shape[-1]:
+            keys = f"{key}.downsample.0", f"{key}.downsample.1"
+            shortcut = self._convolve(inputs, maps.shape[-1], 1, stride, f"{name}_0", *keys)
+        total = layers.Add(name=f"{name}_add")([shortcut, maps])
+        return layers.Activation("relu", name=f"{name}_out")(total)
+
+    def _convolve(
+        self, maps: Tensor, filters: int, size: int, stride: int, name: str, *keys: str
+    ) -> Tensor:
+        """A convolution and its batch norm."""
+        # With a stride, "same" would pad only the right and the bottom. And oneDNN is 30 times
+        # slower where it has to pad a map that is smaller than the kernel.
+        is_padded_apart = size > 1 and (stride > 1 or maps.shape[1] < size)
+        if is_padded_apart:
+            maps = layers.ZeroPadding2D(size // 2, name=f"{name}_pad")(maps)
+        convolution = layers.Conv2D(
+            filters,
+            size,
+            stride,
+            "same" if size > 1 and not is_padded_apart else "valid",
+            use_bias=False,
+            kernel_initializer="he_normal" if self.tensors is None else "zeros",
+            name=f"{name}_conv",
+        )
+        norm = layers.BatchNormalization(epsilon=1e-5, name=f"{name}_bn")
+        maps = norm(convolution(maps))
+        if self.tensors is not None:
+            convolution.set_weights([self.tensors.pop(f"{keys[0]}.weight").transpose(2, 3, 1, 0)])
+            parts = ("weight", "bias", "running_mean", "running_var")
+            norm.set_weights([self.tensors[f"{keys[1]}.{part}"] for part in parts])
+        return maps

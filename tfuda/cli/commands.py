@@ -3,26 +3,27 @@
 import dataclasses
 import errno
 import signal
-from collections.abc import Callable, Sequence
-from types import MappingProxyType
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from tfuda.benchmark.benchmark import run_benchmark
+from tfuda.benchmark.grid import Grid
 from tfuda.cli.console import console, printable, showing_progress
-from tfuda.cli.flags import Fields, describe_flags, parse_flags
+from tfuda.cli.flags import describe_flags, parse_flags, take_flag
+from tfuda.config.plugins import load_plugin
+from tfuda.config.resolve import resolve
+from tfuda.config.settings import fields_by_topic, setting_fields
+from tfuda.declarations import Fields, checked, declare, fields_of, suggestion
 from tfuda.errors import InputError, first_line
-from tfuda.experiment.benchmark.benchmark import run_benchmark
-from tfuda.experiment.benchmark.grid import Grid
-from tfuda.experiment.declarations import checked, declare, suggestion
-from tfuda.experiment.folder import RunFolder
-from tfuda.experiment.predict import predict
-from tfuda.experiment.resolve import default_export_dir, resolve
-from tfuda.experiment.run import run
-from tfuda.experiment.settings import FIELDS
-from tfuda.experiment.spot_check import verify
-from tfuda.export import export_saved_model
+from tfuda.inference.predict import predict
+from tfuda.inference.verify import verify
 from tfuda.report.summary import result_lines, warnings_about
+from tfuda.run.folder import RunFolder
+from tfuda.run.publish import default_export_dir, publish
+from tfuda.run.run import run
 from tfuda.training.interrupts import Interrupted
 from tfuda.version import __version__
 
@@ -50,6 +51,14 @@ class _VerifyFlags:
     labels: str = declare("The filled-in table. By default the run's own spot_check.csv.")
 
 
+@dataclasses.dataclass(frozen=True)
+class _PluginFlags:
+    plugin: list = declare(
+        "A Python file to run, whose methods --method can then name. It may be repeated, and must "
+        "be typed: a flagfile never loads code."
+    )
+
+
 def _train(given: dict[str, Any], from_flagfile: set[str]) -> None:
     result = run(resolve(given, from_flagfile))
     if not result:
@@ -74,8 +83,8 @@ def _predict(given: dict[str, Any], from_flagfile: set[str]) -> None:
 def _export(given: dict[str, Any], from_flagfile: set[str]) -> None:
     folder = RunFolder(given["run"])
     class_names = folder.read_metrics()["class_names"]
-    export_dir = given.get("export_dir", default_export_dir(folder.path))
-    version = export_saved_model(folder.read_model(), export_dir, class_names)
+    export_dir = Path(given.get("export_dir") or default_export_dir(folder, class_names))
+    version = publish(folder, class_names, export_dir.expanduser(), always=True)
     print(printable(f"SavedModel: {version}"))
 
 
@@ -84,7 +93,7 @@ def _verify(given: dict[str, Any], from_flagfile: set[str]) -> None:
 
 
 def _benchmark(given: dict[str, Any], from_flagfile: set[str]) -> None:
-    grid = Grid(**{name: given.pop(name, None) for name in _fields(Grid)})
+    grid = Grid(**{name: given.pop(name, None) for name in fields_of(Grid)})
     tables, folder, failures = run_benchmark(grid, given, from_flagfile)
     print(printable(f"{tables}\nTables and plot: {folder}"))
     if failures:
@@ -92,37 +101,51 @@ def _benchmark(given: dict[str, Any], from_flagfile: set[str]) -> None:
 
 
 class Command(NamedTuple):
+    """`topics` gives the flags that its help lists, under their headings."""
+
     summary: str
-    fields: Fields
+    topics: Callable[[], Mapping[str, Fields]]
     action: Callable[[dict[str, Any], set[str]], None]
     required: tuple[str, ...] = ()
-    # Flags that it also takes, and that another command's help describes.
-    borrowed: Fields = MappingProxyType({})
+    trains: bool = False
+
+    def fields(self) -> Fields:
+        own = {name: field for fields in self.topics().values() for name, field in fields.items()}
+        return (setting_fields() if self.trains else {}) | own
+
+    def describe(self) -> str:
+        topics = self.topics().items()
+        return "\n\n".join(f"{title}:\n{describe_flags(fields)}" for title, fields in topics)
 
 
-def _fields(flags: type) -> Fields:
-    return {field.name: field for field in dataclasses.fields(flags)}
+def _flags(declared: type) -> Callable[[], Mapping[str, Fields]]:
+    return lambda: {"Flags": fields_of(declared)}
 
 
 COMMANDS = {
-    "train": Command("Adapt a classifier to a target, and export it.", FIELDS, _train),
+    "train": Command(
+        "Adapt a classifier to a target, and export it.",
+        lambda: fields_by_topic() | {"Methods of your own": fields_of(_PluginFlags)},
+        _train,
+        trains=True,
+    ),
     "predict": Command(
-        "Label images with a finished run.", _fields(_PredictFlags), _predict, ("run", "images")
+        "Label images with a finished run.", _flags(_PredictFlags), _predict, ("run", "images")
     ),
     "export": Command(
-        "Write a finished run's SavedModel.", _fields(_ExportFlags), _export, ("run",)
+        "Write a finished run's SavedModel.", _flags(_ExportFlags), _export, ("run",)
     ),
     "verify": Command(
         "Estimate a run's gain from its filled-in spot check.",
-        _fields(_VerifyFlags),
+        _flags(_VerifyFlags),
         _verify,
         ("run",),
     ),
     "benchmark": Command(
         "Tabulate tasks x methods x norms x seeds. It takes train's flags too.",
-        _fields(Grid),
+        _flags(Grid),
         _benchmark,
-        borrowed=FIELDS,
+        trains=True,
     ),
 }
 
@@ -156,18 +179,30 @@ def _dispatch(arguments: Sequence[str]) -> None:
     elif name not in COMMANDS:
         hint = suggestion(name, list(COMMANDS)) or f" Use one of: {', '.join(COMMANDS)}."
         raise InputError(f"There is no command {name}.{hint}")
-    elif {"--help", "-h"} & set(rest):
-        command = COMMANDS[name]
-        print(f"tfuda {name}: {command.summary}\nLater flags override a --flagfile=FILE.\n")
-        print(describe_flags(command.fields))
     else:
-        command = COMMANDS[name]
-        fields = {**command.borrowed, **command.fields}
-        given, from_flagfile = parse_flags(fields, rest)
-        for flag in command.required:
-            if flag not in given:
-                raise InputError(f"tfuda {name} needs --{flag}. See tfuda {name} --help.")
-        command.action({k: checked(fields[k], v) for k, v in given.items()}, from_flagfile)
+        _run_command(name, rest)
+
+
+def _run_command(name: str, arguments: list[str]) -> None:
+    command = COMMANDS[name]
+    if command.trains:
+        # First, because a plugin brings flags of its own.
+        plugins, arguments = take_flag("plugin", arguments)
+        for plugin in plugins:
+            load_plugin(plugin)
+    if {"--help", "-h"} & set(arguments):
+        print(f"tfuda {name}: {command.summary}\nLater flags override a --flagfile=FILE.\n")
+        print(command.describe())
+        return
+    fields = command.fields()
+    given, from_flagfile = parse_flags(fields, arguments)
+    for flag in command.required:
+        if flag not in given:
+            raise InputError(f"tfuda {name} needs --{flag}. See tfuda {name} --help.")
+    # `resolve` checks a run's settings, by the bounds of the method that they are for.
+    settings = setting_fields() if command.trains else {}
+    given = {k: v if k in settings else checked(fields[k], v) for k, v in given.items()}
+    command.action(given, from_flagfile)
 
 
 def _explain(error: Exception) -> str | None:

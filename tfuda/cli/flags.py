@@ -1,18 +1,15 @@
 """From a command line, with its flagfiles, to the values that were given."""
 
-import dataclasses
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from absl import flags
 
-from tfuda.errors import InputError, first_line
-from tfuda.experiment.declarations import declaration_of, suggestion, type_of
-from tfuda.experiment.flagfiles import read_flagfile
-
-Fields = Mapping[str, dataclasses.Field]
+from tfuda.config.flagfiles import read_flagfile
+from tfuda.declarations import Fields, declaration_of, suggestion, type_of
+from tfuda.errors import InputError, first_line, some_of
 
 _DEFINERS = {
     str: flags.DEFINE_string,
@@ -26,9 +23,22 @@ _DEFINERS = {
 def parse_flags(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any], set[str]]:
     """Returns the values given, later ones winning, and the names that only flagfiles gave."""
     expanded = list(_expand(arguments, ()))
+    for origin in {origin for _, origin in expanded}:
+        _check_one_place([argument for argument, each in expanded if each == origin], origin)
     given = _parse(fields, [argument for argument, _ in expanded])
-    typed = _parse(fields, [argument for argument, is_typed in expanded if is_typed])
+    typed = _parse(fields, [argument for argument, origin in expanded if origin is None])
     return given, given.keys() - typed.keys()
+
+
+def take_flag(name: str, arguments: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Every value of one flag, and the other arguments."""
+    own, others, remaining = [], [], iter(arguments)
+    for argument in remaining:
+        if argument.partition("=")[0] in (f"--{name}", f"-{name}"):
+            own.append(argument.partition("=")[2] if "=" in argument else next(remaining, ""))
+        else:
+            others.append(argument)
+    return own, others
 
 
 def describe_flags(fields: Fields) -> str:
@@ -46,18 +56,36 @@ def describe_flags(fields: Fields) -> str:
     return "\n".join(lines)
 
 
-def _expand(arguments: Sequence[str], open_files: tuple[Path, ...]) -> Iterator[tuple[str, bool]]:
-    """Yields each argument, and whether it was typed. absl would not tell the two apart."""
+def _expand(
+    arguments: Sequence[str], open_files: tuple[Path, ...]
+) -> Iterator[tuple[str, Path | None]]:
+    """Yields each argument, and its flagfile unless it was typed, which absl would not tell."""
     remaining = iter(arguments)
     for argument in remaining:
         name, has_value, value = argument.partition("=")
         if name not in ("--flagfile", "-flagfile"):
-            yield argument, not open_files
+            yield argument, open_files[-1] if open_files else None
             continue
         path = Path(value if has_value else next(remaining, "")).expanduser()
         if path.resolve() in open_files:
             raise InputError(f"The flagfile {path} includes itself.")
         yield from _expand(read_flagfile(path), (*open_files, path.resolve()))
+
+
+def _check_one_place(arguments: list[str], flagfile: Path | None) -> None:
+    """Checks the flags of the command line, or of one flagfile."""
+    where = f" in {flagfile}" if flagfile else ""
+    # A later flag overrides an earlier one, but two sources read as if both were used.
+    for name in ("source", "target", "images"):
+        if len(values := dict.fromkeys(take_flag(name, arguments)[0])) > 1:
+            raise InputError(
+                f"--{name} is given more than once{where} ({some_of(values)}), and takes one. To "
+                "use all their images, name them in one list file."
+            )
+    if flagfile and take_flag("plugin", arguments)[0]:
+        raise InputError(
+            f"A flagfile never loads code. Take --plugin out of {flagfile}, and type it."
+        )
 
 
 def _parse(fields: Fields, arguments: list[str]) -> dict[str, Any]:
@@ -69,6 +97,7 @@ def _parse(fields: Fields, arguments: list[str]) -> dict[str, Any]:
         _, *unparsed = values(["tfuda", *arguments])
     except flags.UnrecognizedFlagError as error:
         hint = suggestion(error.flagname, list(fields), prefix="--") or " See --help."
+        hint += " A plugin's flags need its --plugin." * ("method" in fields)
         raise InputError(f"There is no flag --{error.flagname}.{hint}") from None
     except flags.Error as error:
         raise InputError(f"Bad {first_line(error)}") from None

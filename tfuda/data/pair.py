@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfuda.data.batches import Batches
+from tfuda.training.batches import Batches
 
 _SHUFFLE_BYTES = 1 << 30
 _SHUFFLE_EXAMPLES = 100_000
 
 
 def pair(
-    source: Any, target: Any, batch_size: int = 32, seed: int = 0, initial_step: int = 0
+    source: Any,
+    target: Any,
+    batch_size: int = 32,
+    seed: int = 0,
+    initial_step: int = 0,
+    *,
+    guesses: Any = None,
 ) -> tf.data.Dataset:
     """Yields `((source_images, target_images), source_labels)` for ever, shuffled.
 
@@ -25,6 +31,8 @@ def pair(
         seed: Decides the order. Arrays are shuffled whole, and a dataset through a buffer of up
             to 1 GiB, so a larger one should not be sorted by class.
         initial_step: The first batch to yield, for resuming. A dataset is read up to there.
+        guesses: For a method's `teacher_weight`: a class for each target image, or -1 for none.
+            The labels are then `(source_labels, guesses)`. Both domains must be arrays.
     """
     if batch_size < 1 or initial_step < 0 or seed < 0:
         raise ValueError(
@@ -36,11 +44,23 @@ def pair(
     if not isinstance(target, tf.data.Dataset):
         target = np.asarray(target[0] if isinstance(target, tuple) else target)
 
-    if isinstance(source, tuple) and isinstance(target, np.ndarray):
+    are_arrays = isinstance(source, tuple) and isinstance(target, np.ndarray)
+    if guesses is not None and not (are_arrays and np.shape(guesses) == (len(target),)):
+        raise ValueError(
+            "`guesses` needs both domains as arrays, and one class for each target image. "
+            f"Received: guesses of shape {np.shape(guesses)}"
+        )
+    if are_arrays:
         images, labels = source
         _check_domains(images.shape[1:], target.shape[1:], len(images), len(target))
         batches = Batches(
-            images.__getitem__, labels, target.__getitem__, len(target), batch_size, seed
+            images.__getitem__,
+            labels,
+            target.__getitem__,
+            len(target),
+            batch_size,
+            seed,
+            guesses=None if guesses is None else np.asarray(guesses, "int32"),
         )
         paired = batches.dataset(initial_step)
     else:

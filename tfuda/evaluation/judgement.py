@@ -19,8 +19,8 @@ _FEWEST_IMAGES = 30
 Finding = Literal["likely helped", "unclear", "likely hurt"]
 
 
-class Model(NamedTuple):
-    """What is known of a model.
+class Summary(NamedTuple):
+    """What the choice and the verdict know of a model.
 
     Attributes:
         spreads: Whether its method pushes the target's predictions towards the source's classes,
@@ -42,7 +42,7 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def choose(baseline: Model, others: Sequence[Model], images: int) -> tuple[Model, str]:
+def choose(baseline: Summary, others: Sequence[Summary], images: int) -> tuple[Summary, str]:
     """The model that agrees best with the target's neighbourhoods, of those that may, and why."""
     if images < _FEWEST_IMAGES:
         return baseline, f"With under {_FEWEST_IMAGES} target images, no score can be trusted."
@@ -66,7 +66,19 @@ def choose(baseline: Model, others: Sequence[Model], images: int) -> tuple[Model
     return best, " ".join([*reasons, _describe_agreement(best, baseline, "more often")])
 
 
-def verdict(adapted: Model, baseline: Model, images: int) -> Verdict:
+def keeps_fine_tuning(tuned: Summary, frozen: Summary) -> tuple[bool, str]:
+    """Whether to keep the fine-tuned model and not the frozen one that it began as, and why."""
+    if class_balance.has_collapsed(tuned.shares, frozen.shares):
+        return False, "The fine-tuned model's predictions have collapsed to few classes."
+    keeps = tuned.agreement >= frozen.agreement
+    return keeps, (
+        f"The fine-tuned model gives similar target images the same class "
+        f"{'at least as' if keeps else 'less'} often: an agreement of {tuned.agreement:.2f}, "
+        f"against the frozen model's {frozen.agreement:.2f}."
+    )
+
+
+def verdict(adapted: Summary, baseline: Summary, images: int) -> Verdict:
     if images < _FEWEST_IMAGES:
         return Verdict("unclear", f"The target has under {_FEWEST_IMAGES} images to judge by.")
     if class_balance.has_collapsed(adapted.shares, baseline.shares):
@@ -86,11 +98,11 @@ def verdict(adapted: Model, baseline: Model, images: int) -> Verdict:
     return Verdict("likely helped", _describe_agreement(adapted, baseline, "more often"))
 
 
-def _is_even(baseline: Model, images: int) -> bool:
+def _is_even(baseline: Summary, images: int) -> bool:
     return class_balance.evenness(baseline.shares, images) >= EVEN_FROM
 
 
-def _describe_target(baseline: Model, images: int) -> str:
+def _describe_target(baseline: Summary, images: int) -> str:
     looks = (
         "covers the classes evenly"
         if _is_even(baseline, images)
@@ -102,7 +114,7 @@ def _describe_target(baseline: Model, images: int) -> str:
     )
 
 
-def _describe_agreement(model: Model, baseline: Model, how_often: str) -> str:
+def _describe_agreement(model: Summary, baseline: Summary, how_often: str) -> str:
     return (
         f"{model.name} {how_often} gives similar target images the same class: an agreement of "
         f"{model.agreement:.2f}, against the baseline's {baseline.agreement:.2f}."

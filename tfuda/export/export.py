@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import filelock
 import keras
@@ -18,6 +19,8 @@ from tfuda.surgery import fold_transnorm
 from tfuda.surgery.fuse import fuse_for_inference
 from tfuda.surgery.graph import calls, contains
 from tfuda.types import Tensor
+
+EXTRAS = "assets.extra"
 
 
 def export_saved_model(
@@ -44,6 +47,24 @@ def export_saved_model(
     Returns:
         The new version's folder.
     """
+    return export_version(model, Path(export_dir), class_names, {}, preprocess, image_size)
+
+
+def versions(export_dir: Path) -> list[Path]:
+    """Oldest first."""
+    found = (path for path in export_dir.glob("*") if path.name.isdecimal())
+    return sorted(found, key=lambda path: int(path.name))
+
+
+def export_version(
+    model: keras.Model,
+    root: Path,
+    class_names: Sequence[str] | None,
+    extras: Mapping[str, Any],
+    preprocess: Callable[[Tensor], Tensor] | None = None,
+    image_size: int | None = None,
+) -> Path:
+    """`export_saved_model`, which also writes `extras` as JSON files beside the class names."""
     if isinstance(model, Method):
         model = model.classifier()
     elif contains(model, DomainNorm):
@@ -60,18 +81,17 @@ def export_saved_model(
     module = tf.Module()
     module.weights = [variable.value for variable in model.variables]
 
-    root = Path(export_dir)
     root.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(root / ".lock"):
         remove_partial_files(root)
-        taken = [int(path.name) for path in root.iterdir() if path.name.isdecimal()]
-        version = root / str(max(taken, default=0) + 1)
+        version = root / str(max((int(path.name) for path in versions(root)), default=0) + 1)
         with staged(version) as partial:
             options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
             tf.saved_model.save(module, str(partial), signatures, options)
-            extra = partial / "assets.extra"
+            extra = partial / EXTRAS
             extra.mkdir()
-            (extra / "class_names.json").write_text(json.dumps(names))
+            for name, content in {"class_names.json": names, **extras}.items():
+                (extra / name).write_text(json.dumps(content))
             write_warmup_requests(extra, size)
     return version
 

@@ -6,7 +6,7 @@ import keras
 import tensorflow as tf
 
 from tfuda.backbones.inference import infer
-from tfuda.backbones.resize import resize
+from tfuda.training.resize import resize
 from tfuda.types import Tensor
 
 _JPEG_MAGIC = b"\xff\xd8\xff"

@@ -14,6 +14,9 @@ class GradientReversal(keras.layers.Layer):
 
     The layer has no state: whoever owns the schedule passes the strength in.
 
+    >>> tfuda.GradientReversal()(np.array([1.0, 2.0]), strength=0.5).numpy().tolist()
+    [1.0, 2.0]
+
     Call arguments:
         inputs: A tensor of any shape.
         strength: A number or scalar tensor. No gradient flows into it.

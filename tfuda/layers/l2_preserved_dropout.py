@@ -15,6 +15,10 @@ class L2PreservedDropout(keras.layers.Layer):
     Training zeroes each unit with probability `rate` and scales the others by
     `1 / sqrt(1 - rate)`. At inference the layer is the identity.
 
+    >>> outputs = tfuda.L2PreservedDropout(0.75, seed=0)(np.ones(100), training=True)
+    >>> np.unique(outputs).tolist()
+    [0.0, 2.0]
+
     Args:
         rate: The share of units to drop, from 0 up to but excluding 1.
         noise_shape: The mask's shape, broadcast to the input, as in `keras.layers.Dropout`.

@@ -28,6 +28,11 @@ class TransNorm(DomainNorm):
     with no gradient through `alpha`. At inference, and when frozen, every image is normalized by
     the target's moving statistics, and `alpha` comes from both domains' moving statistics.
 
+    >>> layer = tfuda.TransNorm(momentum=0.0)
+    >>> outputs = layer(np.array([[0.0], [2.0], [10.0], [30.0]]), training=True)
+    >>> layer.moving_mean.numpy().tolist()
+    [[1.0], [20.0]]
+
     Args:
         axis: The channel axis; any but the batch axis.
         momentum: The share of a moving statistic that each step keeps.

@@ -1,77 +1,70 @@
 """Domain-Adversarial Neural Networks (Ganin et al., JMLR 2016)."""
 
-from typing import ClassVar, Unpack
+import dataclasses
 
-import keras
 from keras import ops
 
+from tfuda.declarations import declare
 from tfuda.layers import GradientReversal
 from tfuda.losses.domain_adversarial import domain_accuracy, domain_adversarial_loss
 from tfuda.methods.base import Logs, Method, Outputs
-from tfuda.methods.options import CommonArguments, require_positive
+from tfuda.methods.config import MethodConfig
 from tfuda.methods.parts import Parts
-from tfuda.training.schedules import PUBLISHED_RAMP_STEPS, reversal_ramp
+from tfuda.methods.schedules import PUBLISHED_RAMP_STEPS, reversal_ramp
 from tfuda.types import Tensor
 
 
-@keras.saving.register_keras_serializable(package="tfuda")
-class DANN(Method):
+@dataclasses.dataclass(frozen=True)
+class AdversarialConfig(MethodConfig):
+    adversary_units: int = declare(
+        "The adversary's width.", 1024, at_least=1, default_on={"frozen": 256, "dtn": 500}
+    )
+
+
+class DANN(Method, name="dann"):
     """An adversary learns to tell the domains' features apart; the network learns to fool it.
 
-    Args:
-        adversary_units: The width of the adversary's two hidden layers.
-
-    The other arguments are those of `tfuda.methods.base.Method`.
+    >>> model = tfuda.DANN(tfuda.replace_batchnorm(backbone), num_classes=3, adversary_units=64)
+    >>> model.compile()
+    >>> history = model.fit(tfuda.pair(source, target, 8), steps_per_epoch=2, verbose=0).history
+    >>> "adversary_accuracy" in history
+    True
     """
 
-    own_arguments: ClassVar[tuple[str, ...]] = ("adversary_units",)
+    Config = AdversarialConfig
     spreads_predictions = True
+    extra_log_names = ("adversary_accuracy",)
 
-    def __init__(
-        self,
-        backbone: keras.Model,
-        num_classes: int,
-        *,
-        adversary_units: int = 1024,
-        **arguments: Unpack[CommonArguments],
-    ) -> None:
-        require_positive(adversary_units=adversary_units)
-        self.adversary_units = adversary_units
-        super().__init__(backbone, num_classes, **arguments)
-
-    def _build_extras(self, parts: Parts) -> None:
+    def build_extras(self, parts: Parts) -> None:
         hidden = [
             layer
             for _ in range(2)
-            for layer in (parts.dense(self.adversary_units), parts.relu(), parts.dropout())
+            for layer in (parts.dense(self.config.adversary_units), parts.relu(), parts.dropout())
         ]
         self.reversal = GradientReversal(dtype="float32")
         self.reversal.build(None)
         self.adversary = parts.sequence([*hidden, parts.dense(1)], name="adversary")
         self.adversary.build((None, self._adversary_input_width))
 
-    def _extra_outputs(self, outputs: Outputs) -> Outputs:
+    def extra_outputs(self, outputs: Outputs) -> Outputs:
         logits = self.adversary(self._adversary_input(outputs), training=True)
         return {"domain_logits": ops.cast(ops.squeeze(logits, -1), "float32")}
 
-    def _transfer_loss(self, source: Outputs, target: Outputs) -> Logs:
+    def transfer_loss(self, source: Outputs, target: Outputs) -> Tensor:
         logits = source["domain_logits"], target["domain_logits"]
-        weights = source.get("weights"), target.get("weights")
-        return {
-            "transfer_loss": domain_adversarial_loss(*logits, *weights),
-            "adversary_accuracy": domain_accuracy(*logits),
-        }
+        return domain_adversarial_loss(*logits, source.get("weights"), target.get("weights"))
 
-    def _log_names(self) -> list[str]:
-        return [*super()._log_names(), "adversary_accuracy"]
+    def extra_logs(self, source: Outputs, target: Outputs) -> Logs:
+        logits = source["domain_logits"], target["domain_logits"]
+        return {"adversary_accuracy": domain_accuracy(*logits)}
 
     @property
     def _adversary_input_width(self) -> int:
-        return self.options.bottleneck_units
+        return self.config.bottleneck_units
 
     def _adversary_input(self, outputs: Outputs) -> Tensor:
         return self._reversed(outputs["features"])
 
     def _reversed(self, tensor: Tensor) -> Tensor:
-        strength = reversal_ramp(self.step, self.options.total_steps or PUBLISHED_RAMP_STEPS)
+        strength = reversal_ramp(self.step, self.config.total_steps or PUBLISHED_RAMP_STEPS)
         return self.reversal(tensor, strength=strength)

@@ -1,40 +1,29 @@
 """Minimum Class Confusion (Jin et al., ECCV 2020)."""
 
-from typing import Unpack
+import dataclasses
 
-import keras
-
+from tfuda.declarations import declare
 from tfuda.losses.class_confusion import class_confusion_loss
-from tfuda.methods.base import Logs, Method, Outputs
-from tfuda.methods.options import CommonArguments, require_positive
+from tfuda.methods.base import Method, Outputs
+from tfuda.methods.config import MethodConfig
+from tfuda.types import Tensor
 
 
-@keras.saving.register_keras_serializable(package="tfuda")
-class MCC(Method):
+class MCC(Method, name="mcc"):
     """Penalizes target predictions that are torn between classes.
 
     It spreads predictions over all classes, so it does harm where the target lacks some.
 
-    Args:
-        temperature: Divides the logits before the confusion is measured.
-
-    The other arguments are those of `tfuda.methods.base.Method`.
+    >>> tfuda.MCC(tfuda.replace_batchnorm(backbone), num_classes=3, temperature=2).config.norm
+    'transnorm'
     """
 
-    own_arguments = ("temperature",)
+    @dataclasses.dataclass(frozen=True)
+    class Config(MethodConfig):
+        temperature: float = declare("Divides the logits in MCC's loss.", 2.5, above=0)
+
     spreads_predictions = True
+    unused_parameters = ("dropout",)
 
-    def __init__(
-        self,
-        backbone: keras.Model,
-        num_classes: int,
-        *,
-        temperature: float = 2.5,
-        **arguments: Unpack[CommonArguments],
-    ) -> None:
-        require_positive(temperature=temperature)
-        self.temperature = temperature
-        super().__init__(backbone, num_classes, **arguments)
-
-    def _transfer_loss(self, source: Outputs, target: Outputs) -> Logs:
-        return {"transfer_loss": class_confusion_loss(target["logits"], self.temperature)}
+    def transfer_loss(self, source: Outputs, target: Outputs) -> Tensor:
+        return class_confusion_loss(target["logits"], self.config.temperature)

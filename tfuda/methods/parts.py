@@ -6,17 +6,17 @@ import keras
 from keras import layers
 
 from tfuda.layers import DOMAIN_NORMS
-from tfuda.methods.options import Options
+from tfuda.methods.config import MethodConfig
 from tfuda.types import Shape
 
 
 class Parts:
     """Makes a method's layers with its norm, its dtype policy and seeds drawn from its own."""
 
-    def __init__(self, options: Options, policy: keras.DTypePolicy) -> None:
-        self.options = options
+    def __init__(self, config: MethodConfig, policy: keras.DTypePolicy) -> None:
+        self.config = config
         self.policy = policy
-        self._seeds = random.Random(options.seed)
+        self._seeds = random.Random(config.seed)
 
     def next_seed(self) -> int:
         return self._seeds.getrandbits(30)
@@ -32,8 +32,8 @@ class Parts:
         return layers.Dense(units, kernel_initializer=initializer, name=name, dtype=self.policy)
 
     def norm(self, name: str = "head_norm", transnorm_scale: float = 1.0) -> keras.Layer:
-        kind = self.options.norm or "bn"
-        shared = {"synchronized": self.options.synchronized, "dtype": self.policy, "name": name}
+        kind = self.config.norm or "bn"
+        shared = {"synchronized": self.config.synchronized, "dtype": self.policy, "name": name}
         if kind == "bn":
             return layers.BatchNormalization(momentum=0.9, epsilon=1e-5, **shared)
         output_scale = transnorm_scale if kind.startswith("transnorm") else 1.0
@@ -43,7 +43,7 @@ class Parts:
         return layers.Activation("relu", dtype=self.policy)
 
     def dropout(self) -> keras.Layer:
-        return layers.Dropout(self.options.dropout, dtype=self.policy)
+        return layers.Dropout(self.config.dropout, dtype=self.policy)
 
     def sequence(self, members: list[keras.Layer], name: str) -> keras.Sequential:
         sequence = keras.Sequential(members, name=name)

@@ -1,22 +1,21 @@
 """Self-training: the target's guessed classes are learned as if they were labels."""
 
-import keras
-from keras import ops
+import numpy as np
 
-from tfuda.methods.base import Logs, Method, Outputs
+from tfuda.methods.base import Method, Outputs, guess_loss
+from tfuda.methods.pseudo_labels import PseudoLabeller
+from tfuda.types import Features, Tensor
 
 
-@keras.saving.register_keras_serializable(package="tfuda")
-class SelfTraining(Method):
-    """Its transfer loss is the cross-entropy on the target's pseudo-labels.
-
-    It trains on `((source_images, target_images), (source_labels, pseudo_labels))`. A run gets
-    them from `tfuda.training.pseudo_labels`. The arguments are those of
-    `tfuda.methods.base.Method`.
-    """
+class SelfTraining(Method, name="self_training"):
+    """Its transfer loss is the cross-entropy on guesses made from the pretrained features."""
 
     spreads_predictions = True
-    takes_pseudo_labels = True
+    follows_neighbours = True
+    unused_parameters = ("dropout", "teacher_weight")
 
-    def _transfer_loss(self, source: Outputs, target: Outputs) -> Logs:
-        return {"transfer_loss": ops.mean(target["cross_entropy"])}
+    def guess_target(self, features: Features) -> np.ndarray:
+        return PseudoLabeller().label(features)
+
+    def transfer_loss(self, source: Outputs, target: Outputs) -> Tensor:
+        return guess_loss(target)

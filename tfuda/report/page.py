@@ -53,6 +53,8 @@ def write_report(metrics: Metrics, diagnostics: Path, path: Path) -> None:
         settings=metrics["settings"],
         model_name=summary.model_name(metrics),
         is_own_baseline=summary.is_own_baseline(metrics),
+        is_frozen=summary.is_frozen(metrics),
+        fine_tuning=summary.fine_tuning_line(metrics),
         verdict=summary.verdict_heading(metrics),
         warnings=summary.warnings_about(metrics),
         pictures=pictures,

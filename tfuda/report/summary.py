@@ -33,9 +33,29 @@ def short_name(location: str) -> str:
 
 
 def is_own_baseline(metrics: Metrics) -> bool:
-    settings = metrics["settings"]
-    has_frozen_baseline = not settings["freeze_backbone"] and settings.get("weights") != "none"
+    has_frozen_baseline = not is_frozen(metrics) and metrics["settings"].get("weights") != "none"
     return metrics["method"] == "source_only" and not has_frozen_baseline
+
+
+def is_frozen(metrics: Metrics) -> bool:
+    """Whether the model that was kept has the backbone's initial weights."""
+    fine_tuning = metrics.get("fine_tuning")
+    return (
+        fine_tuning["kept"] == "frozen" if fine_tuning else metrics["settings"]["freeze_backbone"]
+    )
+
+
+def fine_tuning_line(metrics: Metrics) -> str | None:
+    if not (fine_tuning := metrics.get("fine_tuning")):
+        return None
+    kept = "frozen model, not the fine-tuned one" if is_frozen(metrics) else "fine-tuned model"
+    line = f"Kept the {kept}. {fine_tuning['reason']}"
+    before, after = (
+        (fine_tuning[k] or {}).get("target_accuracy") for k in ("frozen", "fine_tuned")
+    )
+    if before is not None and after is not None:
+        line += f" By the target's labels, fine-tuning went from {before:.1%} to {after:.1%}."
+    return line
 
 
 def verdict_heading(metrics: Metrics) -> str | None:
@@ -48,7 +68,10 @@ def verdict_heading(metrics: Metrics) -> str | None:
 def result_lines(metrics: Metrics) -> list[str]:
     lines = []
     if selection := metrics.get("selection"):
-        lines.append(f"Chose {model_name(metrics)}. {selection['reason']}")
+        chosen = next(c for c in selection["candidates"] if c["method"] == selection["chosen"])
+        lines.append(f"Chose {model_name(chosen)}. {selection['reason']}")
+    if line := fine_tuning_line(metrics):
+        lines.append(line)
     if heading := verdict_heading(metrics):
         lines.append(f"Verdict without target labels: {heading.lower()}.")
         if not (selection and metrics["verdict"]["reason"] in selection["reason"]):

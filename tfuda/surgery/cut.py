@@ -1,8 +1,9 @@
-"""The front part of a model, up to a layer that may lie in a nested model."""
+"""The parts of a model before and after a layer, which may lie in a nested model."""
 
 import keras
 
 from tfuda.surgery.graph import all_calls, all_layers, calls, is_graph
+from tfuda.types import Tensor
 
 
 def graph_layers(model: keras.Model) -> list[keras.Layer]:
@@ -28,3 +29,37 @@ def cut(model: keras.Model, layer: keras.Layer | None, keep: bool = True) -> ker
             starts_with_it = not keep and all_calls(operation)[0].operation is layer
             end = inputs[0] if starts_with_it else cut(operation, layer, keep)(inputs[0])
     return keras.Model(model.inputs[0], end, name=model.name)
+
+
+def cut_points(model: keras.Model) -> list[keras.Layer]:
+    """The layers whose output is all that the rest of a one-input model needs, in order."""
+    steps = calls(model)
+    last_read = {id(tensor): index for index, step in enumerate(steps) for tensor in step.inputs}
+    last_read |= {id(tensor): len(steps) for tensor in model.outputs}
+    needed, points = {id(tensor) for tensor in model.inputs}, []
+    for index, (operation, inputs, outputs) in enumerate(steps):
+        needed = {key for key in needed if last_read.get(key, 0) > index}
+        if not needed and len(outputs) == 1 and isinstance(operation, keras.Layer):
+            is_entered = is_graph(operation) and len(inputs) == 1
+            points += cut_points(operation) if is_entered else [operation]
+        needed |= set(map(id, outputs))
+    return points
+
+
+def after(model: keras.Model, layer: keras.Layer) -> keras.Model:
+    """A view of what follows `layer`, one of the `cut_points`. It shares the model's layers."""
+    start = keras.Input(layer.output.shape[1:])
+    return keras.Model(start, _apply_rest(model, layer, start), name=model.name)
+
+
+def _apply_rest(model: keras.Model, layer: keras.Layer, tensor: Tensor) -> Tensor:
+    operation, _, (output,) = next(
+        call
+        for call in calls(model)
+        if isinstance(call.operation, keras.Layer) and layer in all_layers(call.operation)
+    )
+    if operation is not layer:
+        tensor = _apply_rest(operation, layer, tensor)
+    if output is model.outputs[0]:
+        return tensor
+    return keras.Model(output, model.outputs[0], name=f"{model.name}_rest")(tensor)

@@ -18,7 +18,7 @@ def fuse_for_inference(model: keras.Model) -> keras.Model:
     A norm stays where that would change the result: after an activation, say, or where something
     else reads the convolution's output.
     """
-    norm_after = _fusable_pairs(model)
+    norm_after = fusable_pairs(model)
     absorbed = set(norm_after.values())
 
     def fuse(layer: keras.Layer) -> Replacement | None:
@@ -29,7 +29,8 @@ def fuse_for_inference(model: keras.Model) -> keras.Model:
     return rewrite(model, fuse, dtype="float32")
 
 
-def _fusable_pairs(model: keras.Model) -> dict[keras.Layer, layers.BatchNormalization]:
+def fusable_pairs(model: keras.Model) -> dict[keras.Layer, layers.BatchNormalization]:
+    """Each linear layer whose output goes to one batch norm and nowhere else, with that norm."""
     graphs = _reachable_graphs(model)
     every_call = [call for graph in graphs for call in calls(graph)]
     uses = Counter(call.operation for call in every_call)

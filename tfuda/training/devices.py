@@ -3,12 +3,16 @@
 import contextlib
 import functools
 import json
+import logging
 import os
+import subprocess
 
 import numpy as np
 import tensorflow as tf
 
 from tfuda.errors import InputError, first_line
+
+logger = logging.getLogger(__name__)
 
 STRATEGIES = ("default", "mirrored", "multi_worker")
 
@@ -37,6 +41,21 @@ class Devices:
         self._is_cluster = name == "multi_worker"
         self.is_chief: bool = not self._is_cluster or self.strategy.extended.should_checkpoint
 
+    def announce(self) -> None:
+        """Says what will train, and warns of a GPU that TensorFlow cannot use."""
+        names = [
+            tf.config.experimental.get_device_details(gpu).get("device_name", gpu.name)
+            for gpu in tf.config.get_visible_devices("GPU")[: self.replicas]
+        ]
+        replicas = f", as {self.replicas} replicas" * (self.replicas > 1)
+        logger.info(f"Device: {', '.join(names) or 'the CPU'}{replicas}.")
+        is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        if not (is_hidden or tf.config.list_physical_devices("GPU")) and _driver_lists_a_gpu():
+            logger.warning(
+                "This machine has an NVIDIA GPU that TensorFlow cannot use. On Linux or WSL2, run "
+                "this in tfuda's checkout: pip install '.[gpu]'"
+            )
+
     def from_chief(self, value: np.ndarray | int) -> np.ndarray:
         """The chief's value, on every worker. The others pass anything of the same shape."""
         value = np.asarray(value)
@@ -57,6 +76,15 @@ class Devices:
 
         values = self.strategy.experimental_distribute_values_from_function(contribution)
         return np.asarray(self.strategy.reduce("SUM", values, axis=None))
+
+
+def _driver_lists_a_gpu() -> bool:
+    try:
+        return (
+            b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=10).stdout
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return False
 
 
 # Two strategies in one process would number their collective operations alike, and collide.

@@ -6,7 +6,7 @@ import logging
 import math
 import signal
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import keras
@@ -30,6 +30,14 @@ _LONGEST_UNSAVED_SECONDS = 600
 DatasetMaker = Callable[[int, tf.distribute.InputContext], tf.data.Dataset]
 
 
+class DivergedError(InputError):
+    def __init__(self, what: str, step: int) -> None:
+        super().__init__(
+            f"{what} is not finite at step {step}, so training has stopped. Try a lower "
+            "--learning_rate or --transfer_weight, or --precision=float32, in a new run."
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Loop:
     """Trains a compiled model up to `steps`, from its newest checkpoint if there is one.
@@ -38,6 +46,8 @@ class Loop:
         title: For the progress bar.
         announce_pace: Is told the seconds a step takes, and the steps left, as soon as known.
         watch: Adds to the curves, which then have fewer points, as it may be slow.
+        refresh: Is told each step that has ended, and says whether it has changed the batches.
+        state: The variables in which it keeps what it has changed; checkpoints hold them too.
     """
 
     model: keras.Model
@@ -50,6 +60,8 @@ class Loop:
     title: str
     announce_pace: Callable[[float, int], None] = lambda seconds, steps: None
     watch: Callable[[], Mapping[str, float]] | None = None
+    refresh: Callable[[int], bool] = lambda step: False
+    state: Sequence[keras.Variable] = ()
 
     def run(self) -> Curves:
         with self.devices.strategy.scope():
@@ -61,12 +73,12 @@ class Loop:
                 self._train(start, writer, signals)
         return writer.curves
 
+    def _batches(self, start: int) -> Iterator:
+        distribute = self.devices.strategy.distribute_datasets_from_function
+        return iter(distribute(lambda context: self.make_dataset(start, context)))
+
     def _train(self, start: int, writer: CurveWriter, signals: list[int]) -> None:
-        batches = iter(
-            self.devices.strategy.distribute_datasets_from_function(
-                lambda context: self.make_dataset(start, context)
-            )
-        )
+        batches = self._batches(start)
         self.model.make_train_function()
         point_every = max(self.steps // (_WATCHED_POINTS if self.watch else _CURVE_POINTS), 1)
         last_save = time.monotonic()
@@ -76,7 +88,7 @@ class Loop:
                 began = time.monotonic()
                 logs = self.model.train_function(batches)
                 if not math.isfinite(logs["loss"]):
-                    raise _diverged("The loss", step)
+                    raise DivergedError("The loss", step)
                 # The first step includes compiling.
                 if step == start + 2:
                     self.announce_pace(time.monotonic() - began, self.steps - step)
@@ -87,6 +99,8 @@ class Loop:
                     note = f"loss {logs['loss']:.3f}, source {logs['source_accuracy']:.0%}"
                     self.model.reset_metrics()
                 update(step, note)
+                if not is_last and self.refresh(step):
+                    batches = self._batches(step)
                 must_stop = self.devices.count(bool(signals)) > 0
                 is_overdue = time.monotonic() - last_save > _LONGEST_UNSAVED_SECONDS
                 if step % self.checkpoint_every == 0 or is_last or must_stop or is_overdue:
@@ -99,13 +113,13 @@ class Loop:
 
     @property
     def _variables(self) -> list[keras.Variable]:
-        return [*self.model.weights, *self.model.optimizer.variables]
+        return [*self.model.weights, *self.model.optimizer.variables, *self.state]
 
     def _save(self, step: int, curves: Curves) -> None:
         values = [variable.numpy() for variable in self._variables]
         # ReLU kernels may turn NaN into 0, so a finite loss does not vouch for the weights.
         if not all(np.isfinite(value).all() for value in values):
-            raise _diverged("A weight", step)
+            raise DivergedError("A weight", step)
         if self.devices.is_chief:
             save_checkpoint(self.checkpoint_dir, Checkpoint(step, values, curves))
 
@@ -121,10 +135,3 @@ class Loop:
             variable.assign(self.devices.from_chief(value))
         logger.info(f"{self.title}: resuming from step {step} of {self.steps}.")
         return step, found.curves if found else {}
-
-
-def _diverged(what: str, step: int) -> InputError:
-    return InputError(
-        f"{what} is not finite at step {step}, so training has stopped. Try a lower "
-        "--learning_rate or --transfer_weight, or --precision=float32, in a new run."
-    )

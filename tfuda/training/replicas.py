@@ -12,10 +12,23 @@ from tfuda.types import Tensor
 
 # A layer that is called several times in a step advances its seed by one each time.
 _DRAWS_PER_STEP = 1024
+# With fewer images of a domain than the default batch, a replica's own statistics are too noisy.
+FEWEST_UNSYNCHRONIZED = 32
 
 
 def replica_count() -> int:
     return tf.distribute.get_strategy().num_replicas_in_sync
+
+
+def has_small_share(share: int | None) -> bool:
+    """Whether there are several replicas, each with few images, or an unknown number."""
+    return replica_count() > 1 and (share or 0) < FEWEST_UNSYNCHRONIZED
+
+
+def synchronize_norms(model: keras.Model) -> None:
+    for layer in all_layers(model):
+        if hasattr(layer, "synchronized"):
+            layer.synchronized = True
 
 
 def check_batch_divides(batch_size: int, replicas: int) -> None:

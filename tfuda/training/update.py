@@ -18,8 +18,7 @@ def apply_gradients(
     gradients: Sequence[Tensor],
     variables: Sequence[keras.Variable],
     weight_decay: float,
-    slowed: Sequence[keras.Variable],
-    slowdown: float,
+    slowed: Sequence[tuple[keras.Variable, float]],
 ) -> None:
     """Takes one optimizer step.
 
@@ -29,8 +28,7 @@ def apply_gradients(
         variables: Those that the gradients belong to.
         weight_decay: Added to the gradients, so that it goes through momentum. The optimizers'
             own `weight_decay` bypasses momentum, and is ten times weaker for it.
-        slowed: Variables that learn at a lower rate.
-        slowdown: Their rate, as a share of the optimizer's.
+        slowed: Variables that learn at another rate, each with that as a share of the optimizer's.
     """
     if not optimizer.built:
         optimizer.build(variables)
@@ -48,10 +46,10 @@ def apply_gradients(
         gradients = _sum_on_first_replica(gradients)
 
     # Shortening the step, and not the gradient, also slows optimizers that normalize, like Adam.
-    starts = [(variable, tf.identity(variable.value)) for variable in slowed if slowdown != 1]
+    starts = [(each, share, tf.identity(each.value)) for each, share in slowed if share != 1]
     optimizer.apply(gradients, variables)
-    for variable, start in starts:
-        variable.assign(start + slowdown * (variable - start))
+    for variable, share, start in starts:
+        variable.assign(start + share * (variable - start))
 
 
 def _inspects_gradients(optimizer: keras.Optimizer) -> bool:

@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.helpers import noisy_image, save_image
 from tfuda.backbones import load_backbone
-from tfuda.data.features import FeatureExtractor
 from tfuda.data.readers.folders import list_folder
 from tfuda.data.store import images as images_module
 from tfuda.data.store.images import load_image, load_images
 from tfuda.data.store.rows import RowFile, writing_rows
 from tfuda.errors import InputError
+from tfuda.run.inputs import cached_outputs
 
 
 @pytest.fixture
@@ -122,7 +122,7 @@ def test_broken_files_are_all_named_also_from_the_cache(load):
 def test_features_are_keyed_by_images_weights_and_preprocessing(load, cache, originals):
     def features(backbone):
         images = load()
-        cached = FeatureExtractor(backbone, cache).reader(images, "source")(np.arange(len(images)))
+        cached = cached_outputs(backbone, images, cache, "source")(np.arange(len(images)))
         assert_allclose(cached, backbone.model(everything(images)[:, 2:18, 2:18]), atol=1e-5)
         return len(list(cache.root.glob("features/*")))
 

@@ -9,6 +9,7 @@ from tfuda.data.readers.arrays import read_npz
 from tfuda.data.readers.classes import merge_spellings
 from tfuda.data.readers.folder_tables import label_from_tables
 from tfuda.data.readers.folders import list_folder
+from tfuda.data.readers.in_memory import IN_MEMORY
 from tfuda.data.readers.list_files import read_list_file
 from tfuda.data.readers.listing import Listing, loosely
 from tfuda.data.readers.tfds import read_tfds
@@ -27,7 +28,7 @@ _OFFICE31_HELP = (
 
 def locate(spec: str, data_dir: str | None) -> str:
     """The absolute path of a source or target, or `spec` itself where it is no path."""
-    if spec.startswith("tfds:") or spec in (demo.PRINTED, demo.HANDWRITTEN):
+    if spec.startswith(("tfds:", IN_MEMORY)) or spec in (demo.PRINTED, demo.HANDWRITTEN):
         return spec
     path = Path(os.path.abspath(Path(data_dir or "", os.path.expanduser(spec))))
     if path.exists():
@@ -56,6 +57,10 @@ def find_images(location: str, data_dir: str | None, cache: Cache) -> Listing:
 def _list(location: str, data_dir: Path | None, cache: Cache) -> Listing:
     if location in (demo.PRINTED, demo.HANDWRITTEN):
         return demo.demo_listing(location)
+    if location.startswith(IN_MEMORY):
+        raise InputError(
+            f"{location} was passed to `tfuda.train` from Python. Pass it again there."
+        )
     if location.startswith("tfds:"):
         return read_tfds(location, data_dir, cache)
     path = Path(location)

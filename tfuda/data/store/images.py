@@ -16,13 +16,14 @@ import PIL
 import tensorflow as tf
 
 from tfuda import progress
-from tfuda.backbones.resize import resize
 from tfuda.data.readers.listing import Content, Listing
 from tfuda.data.store.cache import Cache, format_size
 from tfuda.data.store.checksums import is_intact, writing_with_checksum
 from tfuda.data.store.decode import BadImageError, as_rgb, decode, quiet_pillow
-from tfuda.data.store.rows import Reader, RowFile, bytes_needed, writing_rows
+from tfuda.data.store.rows import RowFile, bytes_needed, writing_rows
 from tfuda.errors import InputError
+from tfuda.training.resize import resize
+from tfuda.types import Reader
 
 logger = logging.getLogger(__name__)
 

@@ -11,9 +11,6 @@ import numpy as np
 
 from tfuda.data.store.checksums import is_intact, writing_with_checksum
 
-# Gives the examples with these indices.
-Reader = Callable[[np.ndarray], np.ndarray]
-
 
 class RowFile:
     """An `.npy` file. Each read maps it again, so that memory use does not grow with the reads."""

@@ -1,0 +1,123 @@
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+from bs4 import BeautifulSoup
+
+import tfuda
+from tests.helpers import (
+    TINY_RUN,
+    cluster_configs,
+    finish_all,
+    predictions_by_name,
+    read_table,
+    start_python,
+)
+from tfuda.config.resolve import complete, resolve
+from tfuda.errors import InputError
+from tfuda.evaluation import judgement
+from tfuda.run.planning import plan_of
+from tfuda.run.tables import write_table
+
+AUTO = {name: value for name, value in TINY_RUN.items() if name != "method"}
+
+
+def test_each_candidate_gets_its_own_defaults_and_what_was_given(workspace):
+    def plan(**given):
+        return plan_of(complete(resolve(AUTO | given), 16))
+
+    _, mcc, safn = plan(delta_r=2.0).trials.values()
+    assert [
+        (each.method, each.norm, each.config.learning_rate, each.config.bottleneck_units)
+        for each in (mcc, safn)
+    ] == [("mcc", "transnorm", 0.01, 8), ("safn", "bn", 0.003, 8)]
+    assert safn.config.delta_r == 2
+    with pytest.raises(InputError, match="needs --method=hafn"):
+        plan(radius=9)
+
+    whole = plan(freeze_backbone=False, warm_start=False, steps=5000, learning_rate=0.5)
+    trial, chosen = whole.trials["candidate_safn"], whole.finals["safn"]
+    assert (trial.freeze_backbone, trial.steps, trial.config.learning_rate) == (True, 20, 0.003)
+    assert (chosen.method, chosen.steps, chosen.config.learning_rate) == ("safn", 5000, 0.5)
+    warm = plan(freeze_backbone=False).finals.values()
+    assert {(each.method, each.norm) for each in warm} == {("self_training", "transnorm")}
+
+
+@pytest.mark.parametrize("target_classes", [4, 2])
+def test_the_real_rule_adapts_to_an_even_target_and_spares_a_partial_one(no_report, target_classes):
+    """Each class is a hue, and the target's images are all shifted towards the next class."""
+
+    def domain(seed, shift, classes):
+        labels = np.arange(120) % classes
+        random = np.random.default_rng(seed)
+        angles = labels * np.pi / 2 + random.normal(0, 0.12, len(labels))
+        colours = np.stack([np.cos(angles) + shift, np.sin(angles), np.zeros(len(labels))], -1)
+        noisy = colours[:, None, None] + random.normal(0, 0.1, (len(labels), 4, 4, 3))
+        return (128 + 50 * noisy).astype("uint8"), labels
+
+    pixels = [keras.Input((4, 4, 3)), keras.layers.Rescaling(1 / 50, -128 / 50)]
+    backbone = keras.Sequential([*pixels, keras.layers.GlobalAveragePooling2D()])
+    source, target = domain(0, 0, 4), domain(1, 1.0 if target_classes == 4 else 0, target_classes)
+    result = tfuda.train(source=source, target=target, backbone=backbone, steps=150)
+    gain = result["target_accuracy"] - result["baseline"]["target_accuracy"]
+    if target_classes == 4:
+        assert result["method"] != "source_only" and gain > 0.1
+    else:
+        assert result["method"] != "mcc" and "rules out MCC" in result["selection"]["reason"]
+        assert result["target_accuracy"] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("frozen", [True, False])
+def test_the_winner_is_the_model_that_is_kept_explained_and_verified(
+    workspace, tfuda_command, monkeypatch, frozen
+):
+    # These few images are below the rule's minimum; the rule has its own tests.
+    monkeypatch.setattr(judgement, "choose", lambda baseline, others, images: (others[0], "Why."))
+    # The baseline keeps its own rate, so it learns and the winner does not.
+    given = AUTO | {"freeze_backbone": frozen, "steps": 4, "learning_rate": 1e-6}
+    given |= {} if frozen else {"warm_start": False}
+    status, output = tfuda_command(
+        "train", "--output_dir=run", *(f"--{k}={v}" for k, v in given.items())
+    )
+    assert status == 0 and "Chose MCC + TransNorm. Why." in output, output
+    metrics = json.loads(Path("run/metrics.json").read_text())
+    assert (metrics["method"], metrics["settings"]["method"]) == ("mcc", "auto")
+    candidates = metrics["selection"]["candidates"]
+    assert [each["method"] for each in candidates] == ["source_only", "mcc", "safn"]
+    assert candidates[0]["scores"] == metrics["baseline"]["scores"]
+    page = BeautifulSoup(Path("run/report.html").read_text("utf-8"), "html.parser")
+    assert page.select("p")[1].strong.text == "Unclear."
+    assert "Why MCC + TransNorm" in page.text
+
+    rows = read_table("run/spot_check.csv")
+    assert len(rows) == len(page.select(".spot-check")) == 24 * metrics["predictions_changed"] > 0
+    filled = [row | {"true_class": Path(row["path"]).parent.name} for row in rows]
+    write_table(Path("run/spot_check.csv"), list(rows[0]), (row.values() for row in filled))
+    gain = 100 * (metrics["target_accuracy"] - metrics["baseline"]["target_accuracy"])
+    assert f"{gain:+.1f} points" in tfuda_command("verify", "--run=run")[1]
+
+    # Neither the candidates before it nor the target's labels leave a trace in the winner.
+    monkeypatch.setattr("tfuda.report.page.write_report", lambda *arguments: None)
+    Path("flat").mkdir()
+    for path in Path("target").glob("*/*"):
+        shutil.copy(path, "flat")
+    alone = tfuda.train(**given | {"method": "mcc", "target": "flat"})
+    assert predictions_by_name(alone["output_dir"]) == predictions_by_name("run")
+
+
+@pytest.mark.slow
+def test_every_worker_fine_tunes_what_the_chief_chose(workspace):
+    # Only the chief has scores, so only its choice can be told from the default.
+    program = (
+        "import sys, tfuda.cli, tfuda.evaluation.judgement as judgement;"
+        "judgement.choose = lambda baseline, others, images: (others[1], 'Why.');"
+        "tfuda.config.defaults.FROZEN_STEPS = 3; sys.exit(tfuda.cli.main(sys.argv[1:]))"
+    )
+    flags = ["train", *(f"--{k}={v}" for k, v in AUTO.items()), "--nofreeze_backbone"]
+    workers = [start_python("-c", program, *flags, TF_CONFIG=each) for each in cluster_configs()]
+    chief, other = finish_all(workers)
+    assert "Chose SAFN + BN" in chief and "Fine-tuning from safn + bn" in other

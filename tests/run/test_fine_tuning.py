@@ -1,0 +1,108 @@
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+from numpy.testing import assert_allclose
+
+import tfuda
+from tests.helpers import TINY_RUN, predictions_by_name
+from tfuda.report.summary import result_lines
+from tfuda.run.folder import RunFolder
+from tfuda.surgery.graph import all_layers
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def stripes(seed, tinted=False):
+    """Each class has stripes of another direction. Tinting drains them of all but their blue."""
+    random, labels = np.random.default_rng(seed), np.arange(96) % 3
+    rows, columns = np.indices((8, 8))
+    waves = np.stack([rows, columns, rows + columns])[labels]
+    grey = np.sin(1.6 * waves + random.uniform(0, 6.3, (96, 1, 1)))[..., None]
+    images = 128 + 80 * grey + random.normal(0, 10, (96, 8, 8, 3))
+    images = images * [0.2, 0.2, 0.4] + [190, 20, 60] if tinted else images
+    return images.clip(0, 255).astype("uint8"), labels
+
+
+@pytest.fixture(scope="module")
+def pretrained(tmp_path_factory):
+    keras.utils.set_random_seed(0)
+    members = [keras.Input((8, 8, 3)), layers.Rescaling(1 / 128, -1)]
+    for block in ("early", "late"):
+        norm = layers.BatchNormalization(momentum=0.5)
+        members += [layers.Conv2D(8, 3, name=f"{block}_conv"), norm, layers.ReLU(name=block)]
+    model = keras.Sequential([*members, layers.GlobalAveragePooling2D(), layers.Dense(3)])
+    model.compile(keras.optimizers.Adam(0.02), keras.losses.SparseCategoricalCrossentropy(True))
+    model.fit(*stripes(0), epochs=8, verbose=0)
+    model.save(path := tmp_path_factory.mktemp("pretrained") / "stripes.keras")
+    return path
+
+
+def adapt(pretrained, **settings):
+    domains = {"source": stripes(1), "target": stripes(2, tinted=True)}
+    return tfuda.train(**domains | {"backbone": pretrained, "method": "cdan"} | settings)
+
+
+def served_accuracy(result):
+    images, labels = stripes(2, tinted=True)
+    model = RunFolder(result["output_dir"]).read_classifier([]).model
+    return np.mean(np.argmax(model(images.astype("float32")), axis=1) == labels)
+
+
+def test_transnorm_in_the_backbone_beats_the_frozen_head_under_a_colour_shift(pretrained):
+    result = adapt(pretrained, freeze_backbone=False, steps=45)
+    assert result["fine_tuning"]["kept"] == "fine_tuned"
+    assert result["fine_tuning"]["frozen"]["target_accuracy"] < 0.8
+    assert served_accuracy(result) == result["target_accuracy"] > 0.95
+
+
+def test_the_targets_statistics_in_a_frozen_backbone(pretrained):
+    result = adapt(pretrained, target_statistics=True, steps=60)
+    assert result["baseline"]["target_accuracy"] < 0.8
+    assert served_accuracy(result) == result["target_accuracy"] > 0.95
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"cache_limit_gb": 0}, {"augment": "jitter"}], ids=["cached", "not", "jitter"]
+)
+def test_training_from_a_layer_leaves_those_before_it(pretrained, settings):
+    result = adapt(pretrained, train_from="early", warm_start=False, steps=5, **settings)
+    before, after = (
+        {layer.name: layer.kernel.numpy() for layer in all_layers(model) if "_conv" in layer.name}
+        for model in map(
+            keras.saving.load_model, (pretrained, f"{result['output_dir']}/model.keras")
+        )
+    )
+    assert_allclose(after["early_conv"], before["early_conv"], rtol=0)
+    assert np.abs(after["late_conv"] - before["late_conv"]).max() > 1e-5
+    assert served_accuracy(result) == result["target_accuracy"]
+    assert len(list(Path(".cache").glob("tfuda/images/*/features.npy"))) == 2 * (not settings)
+
+
+@pytest.mark.parametrize("rate", [30.0, 1e30], ids=["ruined", "diverged"])
+def test_a_fine_tuning_that_goes_wrong_keeps_the_frozen_model_and_says_so(workspace, rate):
+    frozen = tfuda.train(**TINY_RUN | {"steps": 20, "batch_size": 32})
+    result = tfuda.train(**TINY_RUN, freeze_backbone=False, learning_rate=rate)
+    assert result_lines(result)[0].startswith("Kept the frozen model")
+    assert predictions_by_name(result["output_dir"]) == predictions_by_name(frozen["output_dir"])
+
+
+@pytest.mark.slow
+def test_a_fine_tuned_dinov2_keeps_its_position_embeddings(workspace):
+    pytest.importorskip("keras_hub", reason="needs the hub extra")
+    given = {"backbone": "hf://facebook/dinov2-small", "image_size": 28, "steps": 2}
+    given |= {"freeze_backbone": False, "warm_start": False, "backbone_rate": 1.0}
+    result = tfuda.train(**TINY_RUN | given | {"method": "source_only", "augment": "none"})
+    with np.load(next(Path(result["output_dir"]).glob("checkpoints/step-*.npz"))) as checkpoint:
+        trained = next(array for array in checkpoint.values() if array.shape == (1, 5, 384))
+    model = RunFolder(result["output_dir"]).read_classifier([]).model
+    assert_allclose(next(w for w in model.weights if w.shape == (1, 5, 384)), trained, rtol=0)
+
+    paths = sorted(Path("target").glob("*/*"))
+    served = tf.saved_model.load(result["saved_model"]).signatures["serving_default"]
+    answer = served(image_bytes=tf.constant([path.read_bytes() for path in paths]))
+    in_training = [float(predictions_by_name(result["output_dir"])[p.stem][1]) for p in paths]
+    assert_allclose(np.max(answer["probabilities"], axis=1), in_training, atol=1e-4)

@@ -1,0 +1,1 @@
+"""Settings by topic, their defaults, and flagfiles."""

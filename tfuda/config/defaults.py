@@ -1,0 +1,49 @@
+"""When a setting applies, and the defaults that depend on other settings."""
+
+from collections.abc import Callable
+from typing import Any
+
+from tfuda.backbones import kind_of
+from tfuda.backbones.timm import DEFAULT_WEIGHTS
+from tfuda.declarations import Condition
+from tfuda.methods import METHODS
+from tfuda.methods.afn import AFN
+
+# Raised whenever a default changes. The older ones stay, for the runs that began under them.
+DEFAULTS_VERSION = 2
+FROZEN_STEPS = 1000
+WARM_STEPS = 300
+
+# What --method=auto tries beside source-only, and each one's settings where none are given.
+CANDIDATES: dict[str, dict[str, Any]] = {"mcc": {"norm": "transnorm"}, "safn": {"norm": "bn"}}
+
+ADAPTS = Condition(lambda s: s.method != "source_only", "a method that adapts")
+FINE_TUNES = Condition(lambda s: not s.freeze_backbone, "--nofreeze_backbone")
+
+
+def backbone_is(*kinds: str, needs: str) -> Condition:
+    return Condition(lambda s: kind_of(s.backbone) in kinds, needs)
+
+
+def by_method(default: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Leaves the setting open under auto, so that each candidate takes its own default."""
+    return lambda s: None if s.method == "auto" else default(s)
+
+
+def default_weights(s: Any) -> str:
+    return {**DEFAULT_WEIGHTS, "dtn": "none"}.get(s.backbone, "imagenet")
+
+
+def default_steps(s: Any) -> int:
+    if s.freeze_backbone:
+        return FROZEN_STEPS
+    return WARM_STEPS if s.warm_start else 10_000
+
+
+@by_method
+def default_augment(s: Any) -> str:
+    if s.backbone == "dtn" or s.train_from:
+        return "none"
+    if s.defaults_version > 1:
+        return "jitter"
+    return "crop" if issubclass(METHODS[s.method], AFN) else "resized_crop"

@@ -1,0 +1,150 @@
+"""From the settings that were given to all the settings of a run."""
+
+import dataclasses
+import logging
+import os
+from collections.abc import Collection, Mapping
+from types import SimpleNamespace
+from typing import Any
+
+from tfuda.backbones import kind_of
+from tfuda.config.settings import OWN_FIELDS, Settings, setting_fields
+from tfuda.data.readers import demo
+from tfuda.data.readers.find import locate
+from tfuda.declarations import checked, declaration_of, fields_of, suggestion
+from tfuda.errors import InputError
+from tfuda.methods import METHODS
+from tfuda.training.replicas import check_batch_divides, check_xla_fits
+
+logger = logging.getLogger(__name__)
+
+DEMO_DATA = {"source": demo.PRINTED, "target": demo.HANDWRITTEN}
+DEMO_RECIPE = {"backbone": "dtn", "method": "mcc", "image_size": 16, "steps": 800, "batch_size": 32}
+
+
+def resolve(given: Mapping[str, Any], from_flagfile: Collection[str] = ()) -> Settings:
+    """Checks the given settings and fills in the defaults, up to those that `complete` adds.
+
+    A setting that does not apply is an error, unless it is among those `from_flagfile`.
+    """
+    settings = _resolve(given, from_flagfile)
+    if dropped := sorted(ignored(settings)):
+        flags = ", ".join(f"--{name}" for name in dropped)
+        logger.info(f"Ignoring what does not apply to this run in the flagfile: {flags}")
+    return settings
+
+
+def resolve_leniently(given: Mapping[str, Any]) -> Settings:
+    """Leaves out, in silence, the settings that do not apply."""
+    return _resolve(given, droppable=given)
+
+
+def ignored(settings: Settings) -> set[str]:
+    """The names of the given settings that were left out."""
+    names = settings.given.keys() - settings.applicable().keys()
+    return names | (
+        {"norm"} if settings.given.get("norm", settings.norm) != settings.norm else set()
+    )
+
+
+def complete(settings: Settings, image_size: int, replicas: int = 1) -> Settings:
+    """Adds and checks what depends on the backbone and the machine."""
+    check_batch_divides(settings.batch_size, replicas)
+    check_xla_fits(settings.xla, replicas)
+    has_margin = kind_of(settings.backbone) in ("application", "hub")
+    resize_to = settings.resize_to or (round(image_size * 8 / 7) if has_margin else image_size)
+    if resize_to < image_size:
+        raise InputError(f"--resize_to={resize_to} is less than the image size, {image_size}.")
+    return dataclasses.replace(settings, image_size=image_size, resize_to=resize_to)
+
+
+def _resolve(given: Mapping[str, Any], droppable: Collection[str]) -> Settings:
+    fields = setting_fields()
+    for name in given.keys() - fields.keys():
+        raise InputError(f"There is no setting {name}.{suggestion(name, list(fields))}")
+    # Two methods may give one parameter different bounds.
+    method = METHODS.get(str(given.get("method")).lower())
+    bounded = fields | (fields_of(method.Config) if method else {}) | OWN_FIELDS
+    given = {name: checked(bounded[name], v) for name, v in given.items() if v is not None}
+    values = _with_data(dict(given))
+    # --train_from implies fine-tuning, unless --freeze_backbone was given at least as directly.
+    overrules = "train_from" not in droppable and "freeze_backbone" in droppable
+    if "train_from" in values and (overrules or "freeze_backbone" not in values):
+        values["freeze_backbone"] = False
+    has_norm = values.get("method") == "source_only" and values.pop("norm", "bn") != "bn"
+    if has_norm and "norm" not in droppable:
+        raise InputError(
+            f"--norm={given['norm']} needs a method that adapts: source_only never sees the "
+            "target. Leave the flag out."
+        )
+
+    resolved = SimpleNamespace()
+    for name, field in fields.items():
+        declaration = declaration_of(field)
+        value = values.get(name)
+        if declaration.applies and not declaration.applies.holds(resolved):
+            if value is not None and name not in droppable:
+                raise InputError(
+                    f"--{name} does not apply to this run: it needs {declaration.applies.needs}."
+                )
+            value = None
+        elif value is None:
+            default = declaration.default
+            value = default(resolved) if callable(default) else default
+        setattr(resolved, name, value)
+    _check_combination(resolved)
+    own = {name: vars(resolved).pop(name) for name in OWN_FIELDS}
+    parameters = tuple(item for item in vars(resolved).items() if item[1] is not None)
+    given |= {"freeze_backbone": False} if own["train_from"] else {}
+    return _with_absolute_paths(Settings(**own, parameters=parameters, given=given))
+
+
+def _check_combination(s: SimpleNamespace) -> None:
+    if (s.warmup_steps or 0) >= s.steps:
+        raise InputError(
+            f"--warmup_steps={s.warmup_steps} leaves none of the {s.steps} --steps to adapt in. "
+            "Lower it, or raise --steps."
+        )
+    if s.method in METHODS and METHODS[s.method].makes_guesses() and s.weights == "none":
+        raise InputError(
+            f"--method={s.method} guesses labels from pretrained features, and this backbone has "
+            "none. Pass --weights, or another --backbone or --method."
+        )
+    if s.warm_start and s.preserve_outputs is False:
+        raise InputError(
+            "--warm_start needs the network to start as it was, which --nopreserve_outputs "
+            "changes. Leave one of the two out."
+        )
+
+
+def _with_data(values: dict[str, Any]) -> dict[str, Any]:
+    missing = [name for name in DEMO_DATA if name not in values]
+    if len(missing) == 2 and "data_dir" not in values:
+        is_dtn = values.get("backbone", "dtn") == "dtn"
+        return DEMO_DATA | (DEMO_RECIPE if is_dtn else {}) | values
+    if missing:
+        raise InputError(f"--{missing[0]} is missing: a run needs both --source and --target.")
+    return values
+
+
+def _with_absolute_paths(settings: Settings) -> Settings:
+    """Lets `run.flags` repeat the run from any folder."""
+
+    def absolute(path: str) -> str:
+        return os.path.abspath(os.path.expanduser(path))
+
+    def existing_file(name: str, path: str, hint: str = "") -> str:
+        if not os.path.isfile(absolute(path)):
+            raise InputError(f"--{name}: there is no file {absolute(path)}.{hint}")
+        return absolute(path)
+
+    data_dir = settings.data_dir and absolute(settings.data_dir)
+    changes: dict[str, Any] = {"data_dir": data_dir, "cache_dir": absolute(settings.cache_dir)}
+    changes |= {name: locate(getattr(settings, name), data_dir) for name in ("source", "target")}
+    if kind_of(settings.backbone) == "file":
+        changes["backbone"] = existing_file("backbone", settings.backbone)
+    weights = settings.weights or "none"
+    if weights not in ("none", "imagenet") and not weights.startswith("hf://"):
+        hint = " The other choices are imagenet, none and hf://timm/..."
+        changes["weights"] = existing_file("weights", weights, hint)
+    return dataclasses.replace(settings, **changes)

@@ -1,0 +1,309 @@
+"""Every setting of a run, by topic. Its flag, help and line in `run.flags` derive from here."""
+
+import dataclasses
+from collections import ChainMap
+from typing import Any
+
+from tfuda.backbones.preprocessing import PIXEL_RANGES
+from tfuda.config import defaults
+from tfuda.config.defaults import ADAPTS, DEFAULTS_VERSION, FINE_TUNES, backbone_is, by_method
+from tfuda.config.parameters import parameter_fields
+from tfuda.data.store.cache import default_cache_dir
+from tfuda.declarations import Condition, declaration_of, declare, fields_of
+from tfuda.layers import ABLATIONS
+from tfuda.methods import METHODS
+from tfuda.training.augment import AUGMENTATIONS
+from tfuda.training.devices import STRATEGIES, default_strategy
+from tfuda.training.replicas import FEWEST_UNSYNCHRONIZED
+
+NORMS = ("transnorm", "bn", "adabn", "autodial")
+PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
+# The flags that --help leads with.
+COMMON = (
+    *("source", "target", "output_dir", "method", "backbone", "freeze_backbone", "image_size"),
+    *("steps", "batch_size", "skip_bad_images"),
+)
+# Version 1 had no such settings, and behaved as these values do.
+_IMPLIED = {"defaults_version": 1, "warm_start": False, "target_statistics": False}
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Data"""
+
+    data_dir: str | None = declare(
+        "The folder that --source, --target and the paths in lists are relative to.",
+        changes_result=False,
+    )
+    source: str = declare(
+        "The labelled images: a folder of class folders, a list file, an .npz, or "
+        "tfds:NAME[:SPLIT]. Without --source and --target, the demo runs."
+    )
+    target: str = declare(
+        "The images to adapt to, in any of those forms or as a flat folder. Labels, if any, are "
+        "used for the final score only."
+    )
+    skip_bad_images: bool = declare(
+        "Go on without images that cannot be read, and list them in skipped.csv.",
+        False,
+        changes_result=False,
+    )
+    balance_source: bool = declare("Draw the source's classes equally often.", False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Network:
+    """The network"""
+
+    defaults_version: int = declare(
+        "Take the defaults of an earlier release. A stored run keeps its own.",
+        DEFAULTS_VERSION,
+        at_least=1,
+        at_most=DEFAULTS_VERSION,
+    )
+    method: str = declare(
+        "How to adapt. auto tries a few methods, and chooses without target labels.",
+        "auto",
+        # A view, so that it has the methods that plugins add.
+        choices=ChainMap[str, Any]({"auto": None}, METHODS).keys(),
+    )
+    norm: str = declare(
+        "The normalization layers. By default transnorm; source_only always has bn.",
+        by_method(lambda s: "bn" if s.method == "source_only" else "transnorm"),
+        choices=NORMS,
+    )
+    backbone: str = declare(
+        "A Keras Applications name, ResNet18, ResNet34, dtn, a .keras file, or a KerasHub preset "
+        "(hf://...).",
+        "ResNet50",
+    )
+    weights: str | None = declare(
+        "imagenet, none, a weights file, or a timm ResNet such as hf://timm/resnet50.tv_in1k. By "
+        "default timm's a1_in1k for ResNet18, 34 and 50, none for dtn, and otherwise imagenet.",
+        defaults.default_weights,
+        applies=backbone_is("application", "dtn", needs="a --backbone given by its name"),
+    )
+    feature_layer: str | None = declare(
+        "The layer whose output is adapted. By default, a classifier's top is cut off.",
+        applies=backbone_is("file", needs="a .keras file as --backbone"),
+    )
+    pixel_range: str | None = declare(
+        "The pixels that the backbone expects. By default a preset's own, or 0,255.",
+        choices=tuple(PIXEL_RANGES),
+        applies=backbone_is("file", "hub", needs="a .keras file or a preset as --backbone"),
+    )
+    image_size: int = declare(
+        "The side of the network's input. By default the backbone's own.", at_least=4, below=2049
+    )
+    resize_to: int = declare(
+        "Images are squashed to this side, then cropped to --image_size. By default 8/7 of it "
+        "(256 for 224), but equal to it for dtn and .keras files.",
+        at_least=4,
+        below=4097,
+    )
+    freeze_backbone: bool = declare(
+        "Cache the backbone's features and adapt only the head. On for a pretrained backbone; off "
+        "fine-tunes it.",
+        lambda s: s.weights != "none",
+    )
+    target_statistics: bool | None = declare(
+        "Normalize the target by its own statistics in every batch norm of the frozen backbone.",
+        False,
+        applies=Condition(
+            lambda s: s.freeze_backbone and ADAPTS.holds(s),
+            "--freeze_backbone and a method that adapts",
+        ),
+    )
+    train_from: str | None = declare(
+        "Fine-tune only what follows this layer, on cached activations unless --augment is given. "
+        "It turns --freeze_backbone off.",
+        applies=FINE_TUNES,
+    )
+    preserve_outputs: bool | None = declare(
+        "Start TransNorm equal to the batch norm that it replaces; off, it doubles the outputs, "
+        "as in its authors' program.",
+        True,
+        applies=Condition(
+            lambda s: s.norm in ("transnorm", None) and not s.freeze_backbone,
+            "--norm=transnorm and --nofreeze_backbone",
+        ),
+    )
+    warm_start: bool | None = declare(
+        "Fine-tune from the frozen backbone's result, and keep that if fine-tuning looks worse; "
+        "off, start from a random head, as the papers do. On unless --nopreserve_outputs.",
+        lambda s: s.defaults_version > 1 and s.preserve_outputs is not False,
+        applies=Condition(
+            lambda s: not s.freeze_backbone and s.weights != "none",
+            "--nofreeze_backbone and pretrained weights",
+        ),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Training:
+    """Training"""
+
+    steps: int = declare(
+        f"By default {defaults.FROZEN_STEPS:,} with a frozen backbone, {defaults.WARM_STEPS} to "
+        "fine-tune it, and 10,000 without a warm start.",
+        defaults.default_steps,
+        at_least=1,
+        below=10**9,
+    )
+    batch_size: int = declare(
+        "Images per domain, over all replicas. By default 32, and 64 for dtn.",
+        lambda s: 64 if s.backbone == "dtn" else 32,
+        at_least=2,
+        below=65_537,
+    )
+    seed: int = declare("Decides initial weights, order, crops and dropout.", 0, below=2**31)
+    augment: str | None = declare(
+        "By default jitter, which never mirrors or recolours; none for dtn and --train_from.",
+        defaults.default_augment,
+        choices=AUGMENTATIONS,
+        applies=FINE_TUNES,
+    )
+    stretch_schedules: bool = declare(
+        "Fit the learning rate's decay and the adversary's ramp to --steps; off, they are the "
+        "published ones. AFN has neither.",
+        True,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Machine:
+    """Devices and folders"""
+
+    strategy: str = declare(
+        "By default multi_worker if TF_CONFIG names several workers, and mirrored on several GPUs.",
+        lambda s: default_strategy(),
+        choices=STRATEGIES,
+        changes_result=False,
+    )
+    sync_norm: bool | None = declare(
+        "Take the norms' statistics over all replicas. By default on where a replica gets under "
+        f"{FEWEST_UNSYNCHRONIZED} images of a domain.",
+        lambda s: False if s.defaults_version == 1 else None,
+    )
+    precision: str = declare("The dtype policy of training.", "float32", choices=PRECISIONS)
+    xla: bool | None = declare(
+        "Compile the step with XLA. By default on for a single GPU only.", changes_result=False
+    )
+    checkpoint_every: int = declare(
+        "Steps between checkpoints; there is also one every ten minutes.",
+        500,
+        at_least=1,
+        changes_result=False,
+    )
+    cache_limit_gb: float = declare(
+        "The room for decoded images in the cache; beyond it they stream from their files.",
+        20.0,
+        changes_result=False,
+    )
+    cache_dir: str = declare(
+        "Where decoded images and features are kept. By default ~/.cache/tfuda.",
+        lambda s: default_cache_dir(),
+        changes_result=False,
+    )
+    output_dir: str = declare(
+        "The run's folder. By default under runs/, named from the settings.", changes_result=False
+    )
+    export_dir: str | None = declare(
+        "Where the SavedModel goes. By default under saved_models/, named as the run.",
+        changes_result=False,
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Protocols:
+    """For benchmarks"""
+
+    target_classes: str | None = declare(
+        "Keep only the target images with these labels: names, positions such as 0,1,5-9, or the "
+        "standard split office31, officehome or visda."
+    )
+    source_classes: str | None = declare("Keep only these classes of the source, given likewise.")
+    target_imbalance: float | None = declare(
+        "Thin the target by its labels, so that the last class keeps this many times less of its "
+        "images than the first.",
+        above=1,
+    )
+    target_share: float | None = declare(
+        "The share of the target that training sees; all of it is scored.",
+        1.0,
+        above=0,
+        at_most=1,
+        applies=ADAPTS,
+    )
+    labelled_share: float | None = declare(
+        "For the negative-transfer gaps: train on this share of the labelled target in place of "
+        "the source, and score the rest.",
+        above=0,
+        below=1,
+        applies=Condition(lambda s: s.method == "source_only", "--method=source_only"),
+    )
+    holdout: float = declare(
+        "The share of each source class that is kept from training, for the DEV score.",
+        0.0,
+        below=1,
+    )
+    ten_crop: bool = declare(
+        "Also score the mean prediction over the centre, the corners and their mirror images.",
+        False,
+    )
+    alpha: str | None = declare(
+        "TransNorm's channel weights: the paper's, or one of its ablations.",
+        "paper",
+        choices=("paper", *ABLATIONS),
+        applies=Condition(lambda s: s.norm == "transnorm", "--norm=transnorm"),
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings(Protocols, Machine, Training, Network, Data):
+    """A run's resolved settings. One that does not apply, or that auto leaves open, is None.
+
+    Attributes:
+        parameters: The names and values of the method's own parameters.
+        given: The values that were passed, before any default.
+    """
+
+    parameters: tuple[tuple[str, Any], ...] = ()
+    given: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self.weights != "none"
+
+    def applicable(self) -> dict[str, Any]:
+        values = {name: getattr(self, name) for name in OWN_FIELDS} | dict(self.parameters)
+        return {name: value for name, value in values.items() if value is not None}
+
+    def identity(self) -> dict[str, Any]:
+        """The settings in which another value would make it another run."""
+        return {
+            name: value
+            for name, value in self.applicable().items()
+            if (name not in OWN_FIELDS or declaration_of(OWN_FIELDS[name]).changes_result)
+            and _IMPLIED.get(name) != value
+        }
+
+
+_TOPICS = (Data, Network, Training, Machine, Protocols)
+OWN_FIELDS = {name: field for topic in _TOPICS for name, field in fields_of(topic).items()}
+
+
+def setting_fields() -> dict[str, dataclasses.Field]:
+    """All settings, each after those that its default depends on."""
+    return OWN_FIELDS | parameter_fields()
+
+
+def fields_by_topic() -> dict[str, dict[str, dataclasses.Field]]:
+    """All settings, as --help lists them."""
+    topics = {str(topic.__doc__): fields_of(topic) for topic in _TOPICS}
+    *first, last = topics.items()
+    rest = {
+        title: {name: field for name, field in fields.items() if name not in COMMON}
+        for title, fields in [*first, ("The method's parameters", parameter_fields()), last]
+    }
+    return {"What most runs need": {name: OWN_FIELDS[name] for name in COMMON}} | rest

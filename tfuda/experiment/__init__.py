@@ -1,1 +1,0 @@
-"""Settings, a run, and the run's folder."""

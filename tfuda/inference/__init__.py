@@ -1,0 +1,1 @@
+"""A finished run, opened: predicting, verifying and exporting."""

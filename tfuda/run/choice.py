@@ -1,0 +1,109 @@
+"""Fitting a plan's recipes, and choosing among the results without target labels."""
+
+import dataclasses
+import logging
+from collections.abc import Callable
+
+import numpy as np
+
+from tfuda.evaluation import judgement
+from tfuda.methods.neighbours import agreement, nearest_neighbours
+from tfuda.run.candidate import Candidate
+from tfuda.run.fit import Workplace, fit
+from tfuda.run.inputs import Inputs
+from tfuda.run.outcomes import NotFiniteError
+from tfuda.run.recipe import Plan, Recipe
+from tfuda.training.loop import DivergedError
+
+logger = logging.getLogger(__name__)
+
+_DIVERGED = "Fine-tuning diverged."
+
+
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """The model that is kept, and how it came to be.
+
+    Attributes:
+        trials, best_trial, reason: What was tried first, which of those won, and why.
+        fine_tuned, fine_tuning_reason: What a warm start made of the winner, unless it diverged,
+            and why that or the winner was kept.
+    """
+
+    model: Candidate
+    trials: tuple[Candidate, ...] = ()
+    best_trial: Candidate | None = None
+    reason: str = ""
+    fine_tuned: Candidate | None = None
+    fine_tuning_reason: str = ""
+
+
+def choose(plan: Plan, inputs: Inputs, place: Workplace) -> Choice:
+    if not plan.trials:
+        (recipe,) = plan.finals.values()
+        return Choice(fit(recipe, inputs, place))
+    trials = tuple(fit(recipe, inputs, place, name) for name, recipe in plan.trials.items())
+    index, reason = _decide(place, lambda: _best_of(trials)) if len(trials) > 1 else (0, "")
+    best = trials[index]
+    choice = Choice(best, trials, best, reason)
+    if not plan.finals:
+        return choice
+    final = plan.finals[best.recipe.method]
+    logger.info(f"Fine-tuning from {best.recipe.method} + {best.recipe.norm}. {reason}".strip())
+    if not final.warm_start:
+        return dataclasses.replace(choice, model=fit(final, inputs, place))
+
+    try:
+        tuned = fit(final, inputs, place, head=_head_for(final, best, trials), first_teacher=best)
+    except DivergedError as error:
+        return dataclasses.replace(choice, fine_tuning_reason=f"{_DIVERGED} {error}")
+    keeps, why = _decide(place, lambda: _is_fine_tuning_better(tuned, best))
+    is_finite = not why.startswith(_DIVERGED)
+    return Choice(tuned if keeps else best, trials, best, reason, tuned if is_finite else None, why)
+
+
+def baseline_of(choice: Choice, plan: Plan, inputs: Inputs, place: Workplace) -> Candidate:
+    for candidate in (*choice.trials, choice.model):
+        if candidate.recipe == plan.baseline:
+            return candidate
+    return fit(plan.baseline, inputs, place, "baseline")
+
+
+def _decide(place: Workplace, decide: Callable[[], tuple[int, str]]) -> tuple[int, str]:
+    """The chief decides, and every worker learns the number."""
+    number, reason = decide() if place.devices.is_chief else (0, "")
+    return int(place.devices.from_chief(int(number))), reason
+
+
+def _best_of(trials: tuple[Candidate, ...]) -> tuple[int, str]:
+    summaries = [trial.summary for trial in trials]
+    best, reason = judgement.choose(summaries[0], summaries[1:], len(trials[0].inputs.task.target))
+    return [summary.name for summary in summaries].index(best.name), reason
+
+
+def _head_for(recipe: Recipe, best: Candidate, trials: tuple[Candidate, ...]) -> Candidate | None:
+    """The winner's head if it has the recipe's shape, and otherwise the baseline's."""
+    fitting = (
+        trial
+        for trial in (best, trials[0])
+        if trial.recipe.config.bottleneck_units == recipe.config.bottleneck_units
+    )
+    return next(fitting, None)
+
+
+def _is_fine_tuning_better(tuned: Candidate, frozen: Candidate) -> tuple[bool, str]:
+    try:
+        features = tuned.target.features
+    except NotFiniteError as error:
+        return False, f"{_DIVERGED} {error}"
+    # Each model suits the neighbours in its own features, so both kinds count equally.
+    graphs = [g for g in (tuned.inputs.neighbours, nearest_neighbours(features)) if g.size]
+    after, before = (
+        each.summary._replace(
+            agreement=float(
+                np.sum([agreement(each.target.classes[: len(g)], g) for g in graphs]) / 2
+            )
+        )
+        for each in (tuned, frozen)
+    )
+    return judgement.keeps_fine_tuning(after, before)

@@ -1,0 +1,103 @@
+"""Collecting `diagnostics.npz`: all that the report draws."""
+
+import os
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from tfuda.backbones.inference import infer
+from tfuda.data.store.images import Images
+from tfuda.files import staged
+from tfuda.layers import TransNorm
+from tfuda.run.candidate import Candidate
+from tfuda.run.folder import FORMAT_VERSION
+from tfuda.run.task import AnswerKey
+from tfuda.surgery import fold_transnorm
+from tfuda.surgery.cut import cut, graph_layers
+from tfuda.training.resize import crop_view, resize
+from tfuda.types import DOMAINS
+
+_DOUBTFUL_IMAGES = 24
+_THUMBNAIL_SIZE = 112
+_CHANNELS_EACH_END = 3
+_IMAGES_PER_DOMAIN = 2
+
+
+def write_diagnostics(
+    path: Path, adapted: Candidate, baseline: Candidate, key: AnswerKey, spot_check: np.ndarray
+) -> None:
+    task = adapted.inputs.task
+    doubtful = np.argsort(adapted.target.confidence, kind="stable")[:_DOUBTFUL_IMAGES]
+    arrays = {
+        "format_version": np.array(FORMAT_VERSION),
+        "source_labels": task.source_labels[: len(adapted.source.features)],
+        "target_labels": key.labels,
+        **{f"curve_{name}": np.array(values) for name, values in adapted.curves.items()},
+        **_gallery("doubtful", doubtful, task.target, key),
+        **_gallery("spot_check", spot_check, task.target, key),
+        **_alphas(adapted),
+        **_channel_maps(adapted),
+    }
+    for name, model in (("adapted", adapted), ("baseline", baseline)):
+        arrays[f"{name}_classes"] = model.target.classes
+        arrays[f"{name}_confidence"] = model.target.confidence
+        arrays |= {f"{name}_{d}_features": getattr(model, d).features for d in DOMAINS}
+    with staged(path) as partial:
+        np.savez_compressed(partial, allow_pickle=False, **arrays)
+
+
+def _thumbnails(images: np.ndarray) -> np.ndarray:
+    return resize(images, (_THUMBNAIL_SIZE, _THUMBNAIL_SIZE)).numpy()
+
+
+def _gallery(
+    name: str, positions: np.ndarray, target: Images, key: AnswerKey
+) -> dict[str, np.ndarray]:
+    if not len(positions):
+        return {}
+    # The report is passed around, so it keeps the folders above the target to itself.
+    shared = len(os.path.commonpath({os.path.dirname(path) for path in key.paths}))
+    return {
+        f"{name}_positions": positions,
+        f"{name}_names": np.array([key.paths[index][shared:].lstrip("/\\") for index in positions]),
+        f"{name}_thumbnails": _thumbnails(target.read(positions)),
+    }
+
+
+def _transnorms(model: keras.Model) -> list[TransNorm]:
+    return [layer for layer in graph_layers(model) if isinstance(layer, TransNorm)]
+
+
+def _alphas(trained: Candidate) -> dict[str, np.ndarray]:
+    layers = _transnorms(trained.method.backbone) + _transnorms(trained.method.bottleneck)
+    alphas = {f"alpha_{index}": np.asarray(layer.alpha) for index, layer in enumerate(layers)}
+    return alphas | {"alpha_layers": np.array([layer.name for layer in layers], str)}
+
+
+def _channel_maps(trained: Candidate) -> dict[str, np.ndarray]:
+    """The first adapted layer's most and least transferable channels, on a few images."""
+    backbone = trained.method.backbone
+    spatial = [n for n in _transnorms(backbone) if n.trainable and len(n.output.shape) == 4]
+    if not spatial:
+        return {}
+    layer = spatial[0]
+    alpha = np.asarray(layer.alpha)
+    ranked = np.argsort(-alpha)
+    channels = np.concatenate([ranked[:_CHANNELS_EACH_END], ranked[-_CHANNELS_EACH_END:]])
+    images, maps = [], []
+    for domain in DOMAINS:
+        count = min(_IMAGES_PER_DOMAIN, len(trained.inputs.task.images(domain)))
+        inputs = trained.inputs.reader(trained.recipe, domain)(np.arange(count))
+        outputs = infer(fold_transnorm(cut(backbone, layer), domain), inputs)
+        stored = trained.inputs.task.images(domain).read(np.arange(count))
+        images.append(_thumbnails(crop_view(stored, trained.inputs.backbone.image_size, 0)))
+        maps.append(np.moveaxis(np.asarray(outputs, "float32"), layer.axis, 1)[:, channels])
+    return {
+        "channel_layer": np.array(layer.name),
+        "channel_numbers": channels,
+        "channel_alphas": alpha[channels],
+        "channel_domains": np.repeat(DOMAINS, [len(batch) for batch in images]),
+        "channel_images": np.concatenate(images),
+        "channel_maps": np.concatenate(maps),
+    }

@@ -1,0 +1,154 @@
+"""A run's folder and its files."""
+
+import contextlib
+import json
+import os
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+import keras
+
+from tfuda.errors import InputError, first_line
+from tfuda.files import remove_partial_files, staged
+from tfuda.run.classifier import Classifier
+
+FORMAT_VERSION = 1
+
+
+class RunFolder:
+    """A run is finished once `metrics.json` exists, and is never written over after that."""
+
+    def __init__(self, path: str | os.PathLike, metrics: str = "metrics.json") -> None:
+        self.path = Path(path).expanduser()
+        self.flags = self.path / "run.flags"
+        self.metrics = self.path / metrics
+        self.model = self.path / "model.keras"
+        self.predictions = self.path / "predictions.csv"
+        self.spot_check = self.path / "spot_check.csv"
+        self.skipped = self.path / "skipped.csv"
+        self.diagnostics = self.path / "diagnostics.npz"
+        self.report = self.path / "report.html"
+        self.tensorboard = self.path / "tensorboard"
+        self.checkpoints = self.path / "checkpoints"
+        self._identity = self.checkpoints / "run.json"
+
+    @property
+    def is_finished(self) -> bool:
+        return self.metrics.exists()
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so a killed run leaves none behind."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            held = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise InputError(
+                f"Another process is already training in {self.path}. Wait for it, or pass another "
+                "--output_dir."
+            ) from None
+        with held:
+            remove_partial_files(self.path)
+            yield
+
+    def check_nothing_is_in_the_way(self, flags: str) -> None:
+        """Refuses to write over files, unless a run that began here has written them."""
+        if self.is_finished or (self._identity.exists() and self.flags.exists()):
+            return
+        paths = [self.model, self.predictions, self.spot_check, self.skipped, self.diagnostics]
+        paths += [self.report, self.tensorboard]
+        if self.flags.exists() and self.flags.read_bytes() != _encoded(flags):
+            paths.append(self.flags)
+        for path in filter(os.path.lexists, paths):
+            raise InputError(f"{path} is in the way of this run. Pass another --output_dir.")
+
+    def begin(self, flags: str, identity: dict[str, Any]) -> None:
+        write_json(self._identity, identity)
+        with staged(self.flags) as partial:
+            partial.write_bytes(_encoded(flags))
+
+    def stored_identity(self) -> dict[str, Any] | None:
+        """The `"settings"` and `"fingerprints"`; None while the folder holds no work."""
+        if self.is_finished:
+            return self.read_metrics()
+        if (self.model.exists() and self._identity.exists()) or any(
+            self.checkpoints.rglob("step-*.npz")
+        ):
+            advice = "Without it the checkpoints cannot be trusted: pass another --output_dir."
+            return _read_json(self._identity, ("settings", "fingerprints"), advice)
+        return None
+
+    def defaults_version(self) -> int | None:
+        stored = self.stored_identity()
+        return stored["settings"].get("defaults_version", 1) if stored else None
+
+    def read_metrics(self) -> dict[str, Any]:
+        if not self.is_finished:
+            advice = (
+                f"To finish it, run: tfuda train --flagfile={self.flags} --output_dir={self.path}"
+                if self.flags.exists()
+                else "Pass the folder that `tfuda train` wrote, under runs/."
+            )
+            raise InputError(f"{self.path} holds no finished run. {advice}")
+        return _read_json(self.metrics, ("class_names", "settings", "fingerprints"), self._repair)
+
+    def write_classifier(self, classifier: Classifier) -> None:
+        with staged(self.model) as partial:
+            classifier.model.save(partial)
+
+    def check_model_is_whole(self) -> None:
+        """The zip format's checksums tell, where Keras would load changed weights in silence."""
+        try:
+            with zipfile.ZipFile(self.model) as archive:
+                if archive.testzip() is None:
+                    return
+        except (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
+            pass
+        state = "damaged" if self.model.exists() else "missing"
+        raise InputError(f"{self.model} is {state}. {self._repair}")
+
+    def read_classifier(self, class_names: list[str]) -> Classifier:
+        self.check_model_is_whole()
+        try:
+            model = keras.saving.load_model(self.model, compile=False, safe_mode=True)
+        except Exception as error:
+            raise InputError(f"{self.model} cannot be loaded: {first_line(error)}") from error
+        return Classifier(model, class_names)
+
+    @property
+    def _repair(self) -> str:
+        if not self._identity.exists():
+            return "Restore it from a copy, or run the command again with an empty --output_dir."
+        return (
+            f"To make it again from the run's checkpoints, delete {self.metrics} and run: "
+            f"tfuda train --flagfile={self.flags} --output_dir={self.path}"
+        )
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with staged(path) as partial:
+        partial.write_text(
+            json.dumps({"format_version": FORMAT_VERSION} | content, indent=2) + "\n"
+        )
+
+
+def _encoded(text: str) -> bytes:
+    return text.encode("utf-8", "backslashreplace")
+
+
+def _read_json(path: Path, required: tuple[str, ...], advice: str) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        is_newer = content["format_version"] > FORMAT_VERSION
+        is_whole = content.keys() >= set(required)
+    except (FileNotFoundError, KeyError, TypeError, ValueError):
+        is_newer = is_whole = False
+    if is_newer:
+        raise InputError(f"{path} was written by a newer tfuda. Upgrade to read it.")
+    if not is_whole:
+        raise InputError(f"{path} is missing, damaged or not tfuda's. {advice}")
+    return content

@@ -1,0 +1,136 @@
+"""What a method is fed: images, or the cached outputs of the backbone's frozen part."""
+
+import functools
+import hashlib
+import logging
+
+import numpy as np
+
+from tfuda import progress
+from tfuda.backbones import Backbone
+from tfuda.backbones.inference import compiled, inference_batch_size
+from tfuda.data.store.cache import Cache, format_size
+from tfuda.data.store.images import Images
+from tfuda.data.store.rows import RowFile, bytes_needed, writing_rows
+from tfuda.methods.neighbours import nearest_neighbours
+from tfuda.run.recipe import Recipe
+from tfuda.run.task import Task
+from tfuda.surgery.cut import cut
+from tfuda.surgery.statistics import adabn, anchor_batchnorm
+from tfuda.training.resize import crop_view, resize
+from tfuda.types import DomainName, Features, Reader
+
+logger = logging.getLogger(__name__)
+
+# The label-free scores compare all pairs of this many target images.
+SCORED_SIZE = 3000
+# Enough images to estimate a channel's mean and variance by, in batches of the second size.
+STATISTICS_IMAGES, STATISTICS_BATCH = 256, 64
+_THUMBNAIL_SIZE = (16, 16)
+
+
+class Inputs:
+    """A task as one backbone sees it. All the fits of a run share one, and so its features."""
+
+    def __init__(self, task: Task, backbone: Backbone, is_pretrained: bool, cache: Cache) -> None:
+        self.task = task
+        self.backbone = backbone
+        self.is_pretrained = is_pretrained
+        self._cache = cache
+        self._fronts: dict[tuple, Backbone] = {}
+        self._readers: dict[tuple, Reader] = {}
+
+    def count(self, recipe: Recipe, domain: DomainName) -> int:
+        """How many of the domain's first images training may see."""
+        if domain == "source":
+            return len(self.task.training_labels)
+        return max(round(recipe.target_share * len(self.task.target)), 1)
+
+    def front(self, recipe: Recipe, domain: DomainName) -> Backbone | None:
+        """The frozen layers before the method's own network, whose outputs are cached."""
+        if recipe.target_statistics and domain == "target":
+            key: tuple = ("statistics", recipe.target_share)
+            if key not in self._fronts:
+                source, target = (self._crops(domain, recipe) for domain in ("source", "target"))
+                anchored = anchor_batchnorm(self.backbone.model, source)
+                self._fronts[key] = Backbone(adabn(anchored, target))
+            return self._fronts[key]
+        if recipe.freeze_backbone:
+            return self.backbone
+        if not recipe.train_from or (recipe.augmentation and recipe.augmentation.name != "none"):
+            return None
+        front = Backbone(cut(self.backbone.model, self.backbone.cut_point(recipe.train_from)))
+        return self._fronts.setdefault(("before", recipe.train_from), front)
+
+    def reader(self, recipe: Recipe, domain: DomainName, view: int = 0) -> Reader:
+        """What the method takes at inference: a fixed crop of each image, or its front output."""
+        if front := self.front(recipe, domain):
+            return self._outputs(front, domain, view)
+        read, size = self.task.images(domain).read, self.backbone.image_size
+        return lambda positions: crop_view(read(positions), size, view).astype("float32")
+
+    def features(self, recipe: Recipe) -> Features:
+        """Those of the frozen backbone, for the images that training may see."""
+        frozen = self.front(recipe, "target") if recipe.freeze_backbone else None
+        return Features(
+            self._outputs(self.backbone, "source", 0),
+            self.task.training_labels,
+            self._outputs(frozen or self.backbone, "target", 0),
+            self.count(recipe, "target"),
+        )
+
+    @functools.cached_property
+    def neighbours(self) -> np.ndarray:
+        """Similar target images by the initial features, or by pixels where those are random."""
+        positions = np.arange(min(len(self.task.target), SCORED_SIZE))
+        if self.is_pretrained:
+            return nearest_neighbours(self._outputs(self.backbone, "target", 0)(positions))
+        chunks = np.array_split(positions, len(positions) // 64 + 1)
+        small = [resize(self.task.target.read(chunk), _THUMBNAIL_SIZE) for chunk in chunks]
+        return nearest_neighbours(
+            np.concatenate(small, dtype="float32").reshape(len(positions), -1)
+        )
+
+    def _crops(self, domain: DomainName, recipe: Recipe) -> list[np.ndarray]:
+        count = min(self.count(recipe, domain), STATISTICS_IMAGES)
+        chunks = np.array_split(np.arange(count), max(count // STATISTICS_BATCH, 1))
+        read, size = self.task.images(domain).read, self.backbone.image_size
+        return [crop_view(read(chunk), size, 0).astype("float32") for chunk in chunks]
+
+    def _outputs(self, front: Backbone, domain: DomainName, view: int) -> Reader:
+        key = id(front), domain, view
+        if key not in self._readers:
+            images = self.task.images(domain)
+            self._readers[key] = cached_outputs(front, images, self._cache, domain, view)
+        return self._readers[key]
+
+
+def cached_outputs(
+    front: Backbone, images: Images, cache: Cache, name: str, view: int = 0
+) -> Reader:
+    """The outputs for one view, keyed by the pixels, the weights and the preprocessing."""
+    function = functools.cache(lambda: compiled(front.model))
+
+    def compute(rows: np.ndarray) -> np.ndarray:
+        return function()(crop_view(images.read_rows(rows), front.image_size, view)).numpy()
+
+    shape = (len(images.row_digests), *front.model.output_shape[1:])
+    size = bytes_needed(shape, "float32")
+    # Feature maps are as large as images, and share their limit.
+    kind = "features" if len(shape) == 2 else "images"
+    pixels = hashlib.sha256(images.row_digests.data).hexdigest()
+    with cache.entry(kind, pixels, front.fingerprint) as entry:
+        path = entry / (f"view_{view}.npy" if view else "features.npy")
+        if RowFile.if_whole(path) is None:
+            if kind == "images" and not cache.has_room_for_images(size):
+                logger.info(
+                    f"The {name}'s activations do not fit the cache, so they are recomputed."
+                )
+                return lambda positions: compute(images.rows[positions])
+            logger.info(f"The {name}'s features will take {format_size(size)} in {cache.root}")
+            batch_size = inference_batch_size(front.image_size)
+            with writing_rows(path, shape, "float32") as append:
+                for rows in progress.chunks(f"Features of the {name}", shape[0], batch_size):
+                    append(compute(np.array(rows)))
+        stored = RowFile(path)
+    return lambda positions: stored[images.rows[positions]]

@@ -1,0 +1,124 @@
+"""Settings, turned into a checked task, a plan and a folder. `train` and `benchmark` start here."""
+
+import functools
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfuda.backbones import Backbone, load_backbone
+from tfuda.config.defaults import DEFAULTS_VERSION
+from tfuda.config.flagfiles import format_flags
+from tfuda.config.resolve import complete, resolve_leniently
+from tfuda.config.settings import Settings
+from tfuda.data.readers.find import find_images
+from tfuda.data.readers.listing import Listing
+from tfuda.data.store.cache import Cache
+from tfuda.run.choice import Choice, choose
+from tfuda.run.fit import Watcher, Workplace
+from tfuda.run.folder import RunFolder
+from tfuda.run.identity import check_identity, fingerprints, run_name
+from tfuda.run.inputs import Inputs
+from tfuda.run.planning import plan_of
+from tfuda.run.protocols import apply_protocols
+from tfuda.run.task import AnswerKey, Task, check_source, load_task
+from tfuda.training.devices import Devices
+
+
+class Loader:
+    """Finds and loads what settings name. The jobs that share one load each thing once."""
+
+    def __init__(self, in_memory: Mapping[str, Listing] | None = None) -> None:
+        self._listings = dict(in_memory or {})
+        self._backbone = functools.cache(load_backbone)
+        self._tasks: dict[tuple, tuple[Task, AnswerKey]] = {}
+
+    def listings(self, s: Settings) -> tuple[Listing, Listing]:
+        for location in (s.source, s.target):
+            if location not in self._listings:
+                self._listings[location] = find_images(location, s.data_dir, cache_of(s))
+        return self._listings[s.source], self._listings[s.target]
+
+    def backbone(self, s: Settings) -> Backbone:
+        # Only fresh weights depend on the seed, so runs with other seeds can share the rest.
+        seed = 0 if s.is_pretrained else s.seed
+        return self._backbone(
+            s.backbone, s.weights, s.image_size, s.feature_layer, s.pixel_range, seed
+        )
+
+    def task(self, s: Settings) -> tuple[Task, AnswerKey]:
+        """The whole task, before any protocol narrows it."""
+        key = s.source, s.target, s.resize_to
+        if key not in self._tasks:
+            listings = self.listings(s)
+            self._tasks[key] = load_task(*listings, s.resize_to, cache_of(s), s.skip_bad_images)
+        return self._tasks[key]
+
+
+class Job:
+    """A run that has passed the quick checks. `load` reads the images and makes the others."""
+
+    inputs: Inputs
+    key: AnswerKey
+    hashes: dict[str, str]
+
+    def __init__(
+        self, settings: Settings, loader: Loader, folder_named: Callable[[str], RunFolder]
+    ) -> None:
+        # A cluster must be joined before TensorFlow runs its first operation.
+        self.devices = Devices(settings.strategy)
+        self.loader = loader
+        check_source(loader.listings(settings)[0])
+        self.backbone = loader.backbone(settings)
+        self.settings = self._under_its_own_defaults(settings, folder_named)
+        self.folder = folder_named(run_name(self.settings))
+        self.plan = plan_of(self.settings)
+        for recipe in (*self.plan.trials.values(), *self.plan.finals.values()):
+            if recipe.augmentation:
+                recipe.augmentation.check_installed()
+            if recipe.train_from:
+                self.backbone.cut_point(recipe.train_from)
+        self.hashes = {}
+
+    def load(self) -> None:
+        settings = self.settings
+        task, self.key = apply_protocols(settings, *self.loader.task(settings))
+        self.inputs = Inputs(task, self.backbone, settings.is_pretrained, cache_of(settings))
+        self.hashes = fingerprints(settings, task, self.key, self.backbone)
+
+    def check_folder(self) -> None:
+        self.folder.check_nothing_is_in_the_way(format_flags(self.settings))
+        check_identity(self.folder, self.settings, self.hashes)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        return {"settings": self.settings.identity(), "fingerprints": self.hashes}
+
+    def workplace(self, watcher: Watcher | None = None) -> Workplace:
+        s = self.settings
+        return Workplace(self.devices, self.folder, s.checkpoint_every, s.xla, watcher)
+
+    def train(self, watcher: Watcher | None = None) -> Choice:
+        """The caller holds the folder's lock."""
+        if self.devices.is_chief:
+            self.folder.begin(format_flags(self.settings), self.identity)
+        return choose(self.plan, self.inputs, self.workplace(watcher))
+
+    def _under_its_own_defaults(
+        self, settings: Settings, folder_named: Callable[[str], RunFolder]
+    ) -> Settings:
+        """The same command goes on with a run that an earlier release began."""
+
+        def under(version: int) -> Settings:
+            older = resolve_leniently({"defaults_version": version} | settings.given)
+            return complete(older, self.backbone.image_size, self.devices.replicas)
+
+        version = DEFAULTS_VERSION
+        for older in range(1, DEFAULTS_VERSION) if self.devices.is_chief else ():
+            if folder_named(run_name(under(older))).defaults_version() == older:
+                version = older
+        return under(int(self.devices.from_chief(version)))
+
+
+def cache_of(settings: Settings) -> Cache:
+    return Cache(Path(os.path.expanduser(settings.cache_dir)), settings.cache_limit_gb * 1e9)

@@ -1,0 +1,103 @@
+"""From a run's settings to its recipes."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+from tfuda.config.defaults import CANDIDATES
+from tfuda.config.resolve import resolve_leniently
+from tfuda.config.settings import Settings
+from tfuda.layers import ABLATIONS
+from tfuda.methods import METHODS
+from tfuda.run.recipe import Plan, Recipe
+from tfuda.training.augment import Augmentation
+
+# What a fit that is only compared or started from takes over from the run's settings.
+_SHARED = (
+    *("defaults_version", "source", "target", "backbone", "weights", "image_size", "resize_to"),
+    *("seed", "balance_source", "sync_norm", "precision"),
+)
+
+
+def plan_of(settings: Settings) -> Plan:
+    # A pretrained backbone's frozen features are good enough to compare methods on.
+    tries_frozen = settings.is_pretrained and not settings.freeze_backbone
+    if settings.method == "source_only" and not tries_frozen:
+        return Plan(_recipe(settings), {}, {"source_only": _recipe(settings)})
+    baseline = _trial(settings, "source_only", ())
+    if settings.method == "auto":
+        return _auto_plan(settings, baseline, tries_frozen)
+    trials = {}
+    if settings.warm_start:
+        # These two are set for fine-tuning's own steps.
+        of_the_head = dict(settings.parameters).keys() - {"learning_rate", "warmup_steps"}
+        frozen = _trial(settings, settings.method, {"norm", "alpha", "target_share", *of_the_head})
+        trials["baseline" if frozen == baseline else "frozen"] = frozen
+    return Plan(baseline, trials, {settings.method: _recipe(settings)})
+
+
+def _auto_plan(settings: Settings, baseline: Recipe, tries_frozen: bool) -> Plan:
+    def with_method(method: str, **changes: Any) -> Recipe:
+        given = CANDIDATES.get(method, {}) | settings.applicable() | {"method": method}
+        return _recipe(resolve_leniently(given | changes))
+
+    trials = {"baseline": baseline}
+    for method in CANDIDATES:
+        trials[f"candidate_{method}"] = (
+            _trial(settings, method, ("norm", "target_share"))
+            if tries_frozen
+            else with_method(method)
+        )
+    methods = [trial.method for trial in trials.values()] if tries_frozen else []
+    if not settings.warm_start:
+        return Plan(baseline, trials, {method: with_method(method) for method in methods})
+    # The winner passes its guesses on, so the network needs no loss that assumes an even target.
+    return Plan(baseline, trials, dict.fromkeys(methods, with_method("self_training")))
+
+
+def _trial(settings: Settings, method: str, also_shared: Collection[str]) -> Recipe:
+    """`method` with its own defaults, on the frozen backbone unless that has yet to learn."""
+    shared = {*_SHARED, *also_shared}
+    # A warm start goes on from what the frozen default gives, whatever batch fine-tuning takes.
+    if not settings.warm_start or settings.batch_size > 32:
+        shared.add("batch_size")
+    if settings.freeze_backbone or not settings.is_pretrained:
+        shared |= {"steps", "stretch_schedules", "augment"}
+    given = {name: value for name, value in settings.applicable().items() if name in shared}
+    frozen = settings.freeze_backbone or settings.is_pretrained
+    given = CANDIDATES.get(method, {}) | given | {"method": method, "freeze_backbone": frozen}
+    recipe = _recipe(resolve_leniently(given))
+    # The batch must divide among the same replicas as the run's.
+    batch_size = recipe.batch_size + -recipe.batch_size % settings.batch_size
+    return dataclasses.replace(recipe, batch_size=batch_size)
+
+
+def _recipe(s: Settings) -> Recipe:
+    method = METHODS[s.method]
+    # AdaBN differs from batch normalization only after training.
+    layer_norm = "bn" if s.norm == "adabn" else s.norm
+    layer_norm = f"transnorm:{s.alpha}" if s.alpha in ABLATIONS else layer_norm
+    config = method.Config(
+        **dict(s.parameters),
+        norm=layer_norm,
+        total_steps=s.steps if s.stretch_schedules and method.has_schedules else None,
+        synchronized=s.sync_norm,
+        seed=s.seed,
+    )
+    return Recipe(
+        method=s.method,
+        config=config,
+        norm=s.norm,
+        layer_norm=layer_norm,
+        freeze_backbone=s.freeze_backbone,
+        target_statistics=bool(s.target_statistics),
+        train_from=s.train_from,
+        preserve_outputs=s.preserve_outputs is not False,
+        warm_start=bool(s.warm_start),
+        augmentation=Augmentation(s.augment, s.resize_to, s.image_size) if s.augment else None,
+        steps=s.steps,
+        batch_size=s.batch_size,
+        balance_source=s.balance_source,
+        target_share=s.target_share or 1.0,
+        precision=s.precision,
+    )

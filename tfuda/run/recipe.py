@@ -1,0 +1,49 @@
+"""What decides one fit, and which fits a run makes."""
+
+import dataclasses
+from collections.abc import Mapping
+
+from tfuda.methods.config import MethodConfig
+from tfuda.training.augment import Augmentation
+
+
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """All that decides a fit, beside the task and the backbone. The settings describe the fields.
+
+    Attributes:
+        config: The method's parameters, with the head's norm.
+        layer_norm: What the backbone's batch norms become while they train.
+    """
+
+    method: str
+    config: MethodConfig
+    norm: str
+    layer_norm: str
+    freeze_backbone: bool
+    target_statistics: bool
+    train_from: str | None
+    preserve_outputs: bool
+    warm_start: bool
+    augmentation: Augmentation | None
+    steps: int
+    batch_size: int
+    balance_source: bool
+    target_share: float
+    precision: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """A run's recipes, by the name of the folder that each keeps its checkpoints in.
+
+    Attributes:
+        trials: Fitted first: auto's candidates with the baseline before them, or the one recipe
+            that a warm start goes on from. The best is chosen without target labels.
+        finals: For each trial's method, what is fitted if that trial is chosen; without trials,
+            the run's one recipe. Empty where the chosen trial is the result.
+    """
+
+    baseline: Recipe
+    trials: Mapping[str, Recipe]
+    finals: Mapping[str, Recipe]

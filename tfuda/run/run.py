@@ -1,0 +1,162 @@
+"""One run, from settings to a finished folder and an exported model."""
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tfuda.config.plugins import load_plugin
+from tfuda.config.resolve import resolve
+from tfuda.config.settings import Settings
+from tfuda.data.readers.listing import Listing
+from tfuda.errors import InputError, first_line
+from tfuda.files import check_writable
+from tfuda.run import scoring
+from tfuda.run.choice import baseline_of
+from tfuda.run.diagnostics import write_diagnostics
+from tfuda.run.folder import RunFolder, write_json
+from tfuda.run.identity import portable_digest
+from tfuda.run.job import Job, Loader
+from tfuda.run.objects import name_objects
+from tfuda.run.publish import default_export_dir, publish
+from tfuda.run.tables import draw_spot_check, write_predictions, write_spot_check, write_table
+from tfuda.run.task import describe
+from tfuda.training.devices import Devices
+from tfuda.types import DOMAINS
+
+logger = logging.getLogger(__name__)
+
+
+def train(**settings: Any) -> dict[str, Any]:
+    """Runs `tfuda train` from Python, with the flags' names as keywords.
+
+    `source` and `target` may also be arrays or datasets, with pixels from 0 to 255 or from 0 to 1,
+    and `backbone` a Keras model, which is left as it is.
+
+    Returns:
+        The contents of `metrics.json`, with the run's folder as `"output_dir"` and its
+        SavedModel's as `"saved_model"`. On workers other than the chief, nothing.
+
+    Raises:
+        ValueError: If the settings or the files are at fault; the message says how.
+    """
+    if plugin := settings.pop("plugin", None):
+        load_plugin(plugin)
+    settings, in_memory = name_objects(settings)
+    return run(resolve(settings), in_memory)
+
+
+def run(settings: Settings, in_memory: Mapping[str, Listing] | None = None) -> dict[str, Any]:
+    timings: dict[str, float] = {}
+    output_dir = settings.output_dir
+    job = Job(settings, Loader(in_memory), lambda name: RunFolder(output_dir or Path("runs", name)))
+    devices, folder = job.devices, job.folder
+    devices.announce()
+    with contextlib.ExitStack() as stack:
+        with _fail_on_every_worker(devices):
+            if devices.is_chief:
+                job.check_folder()
+                check_writable("output_dir", folder.path)
+                check_writable(
+                    "export_dir", Path(settings.export_dir or "saved_models").expanduser()
+                )
+            with _timed(timings, "images"):
+                job.load()
+            describe(job.inputs.task, job.settings.batch_size)
+            if devices.is_chief:
+                stack.enter_context(folder.locked())
+                job.check_folder()
+        mine = portable_digest(job.settings, job.hashes)
+        if devices.count(devices.from_chief(mine) != mine):
+            raise InputError("The workers differ in settings, images or weights. Make them equal.")
+
+        if devices.count(devices.is_chief and folder.is_finished):
+            logger.info(f"The run in {folder.path} is already finished.")
+        else:
+            _train_and_write(job, timings)
+        result = _with_report_and_export(job) if devices.is_chief else {}
+    # A worker that left early would take the cluster down under the chief.
+    devices.count(True)
+    return result
+
+
+def _train_and_write(job: Job, timings: dict[str, float]) -> None:
+    settings, folder, task, key = job.settings, job.folder, job.inputs.task, job.key
+    if job.plan.baseline.freeze_backbone:
+        with _timed(timings, "features"):
+            for domain in DOMAINS:
+                job.inputs.reader(job.plan.baseline, domain)
+    with _timed(timings, "training"):
+        choice = job.train()
+    model = choice.model
+    if job.devices.is_chief:
+        folder.write_classifier(model.classifier(settings.resize_to))
+    with _timed(timings, "baseline"):
+        baseline = baseline_of(choice, job.plan, job.inputs, job.workplace())
+    if not job.devices.is_chief:
+        return
+
+    with _timed(timings, "evaluation"):
+        write_predictions(folder.predictions, key.paths, task.class_names, model.target)
+        skipped = sorted((task.source.problems | task.target.problems).items())
+        if skipped:
+            write_table(folder.skipped, ("path", "reason"), skipped)
+        drawn = draw_spot_check(model.target.classes, baseline.target.classes, settings.seed)
+        write_diagnostics(folder.diagnostics, model, baseline, key, drawn)
+        scores = scoring.score(choice, baseline, key, drawn, settings.ten_crop)
+        write_spot_check(folder.spot_check, scores["spot_check"])
+    with _timed(timings, "export"):
+        version = _publish(job, task.class_names)
+    details = {
+        "skipped_images": [path for path, _ in skipped],
+        "saved_model": os.path.abspath(version),
+        "timings": timings,
+        "versions": scoring.library_versions(),
+    }
+    write_json(folder.metrics, model.headline | scores | details | job.identity)
+
+
+def _publish(job: Job, class_names: list[str], recorded: str | None = None) -> Path:
+    export_dir = job.settings.export_dir or default_export_dir(job.folder, class_names)
+    return publish(job.folder, class_names, Path(export_dir).expanduser(), recorded=recorded)
+
+
+def _with_report_and_export(job: Job) -> dict[str, Any]:
+    """Adds what a finished run lacks, and returns its result."""
+    folder = job.folder
+    metrics = folder.read_metrics()
+    folder.check_model_is_whole()
+    saved_model = _publish(job, metrics["class_names"], metrics["saved_model"])
+    if not folder.report.exists():
+        try:
+            from tfuda.report.page import write_report
+
+            write_report(metrics, folder.diagnostics, folder.report)
+        except Exception as error:
+            logger.warning(
+                f"The report could not be drawn ({first_line(error)}). The model is safe, and the "
+                "same command tries the report again."
+            )
+    return metrics | {"output_dir": str(folder.path), "saved_model": str(saved_model)}
+
+
+@contextlib.contextmanager
+def _fail_on_every_worker(devices: Devices) -> Iterator[None]:
+    """Stops every worker where one refuses, which the others would otherwise wait for."""
+    try:
+        yield
+    except (InputError, OSError):
+        devices.count(True)
+        raise
+    if devices.count(False):
+        raise InputError("Another worker refused to start; its output says why.")
+
+
+@contextlib.contextmanager
+def _timed(timings: dict[str, float], name: str) -> Iterator[None]:
+    start = time.perf_counter()
+    yield
+    timings[f"{name}_seconds"] = round(time.perf_counter() - start, 2)

@@ -1,0 +1,112 @@
+"""The figures of `metrics.json`. Target labels are used here and nowhere before."""
+
+import importlib.metadata
+import platform
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from tfuda.evaluation import class_balance, judgement
+from tfuda.evaluation.accuracy import accuracy, per_class_accuracy
+from tfuda.evaluation.distance import a_distance, joint_error
+from tfuda.run.candidate import Candidate
+from tfuda.run.choice import Choice
+from tfuda.run.task import AnswerKey
+from tfuda.version import __version__
+
+
+def score(
+    choice: Choice, baseline: Candidate, key: AnswerKey, spot_check: np.ndarray, ten_crop: bool
+) -> dict[str, Any]:
+    model, task = choice.model, baseline.inputs.task
+    names, shares = task.class_names, baseline.summary.shares
+    after, before = model.target.classes, baseline.target.classes
+    lacks_classes = class_balance.seems_to_lack_classes(shares)
+    scarce = class_balance.scarce_classes(shares) if lacks_classes else ()
+    verdict = judgement.verdict(model.summary, baseline.summary, len(task.target))
+    return {
+        "class_names": names,
+        "source_images": len(task.source),
+        "target_images": len(task.target),
+        "scored_images": int(np.sum(key.labels >= 0)),
+        "unknown_target_classes": key.unknown_classes,
+        **_score_one(model, key, ten_crop),
+        "baseline": _score_one(baseline, key, ten_crop),
+        **describe_choice(choice, key),
+        "verdict": None if model is baseline else verdict._asdict(),
+        "predictions_changed": float(np.mean(after != before)),
+        "collapsed": class_balance.has_collapsed(model.summary.shares, shares),
+        "seemingly_absent_classes": [names[index] for index in scarce],
+        "spot_check": [
+            {"path": key.paths[i], "baseline": names[before[i]], "adapted": names[after[i]]}
+            for i in spot_check
+        ],
+    }
+
+
+def describe_choice(choice: Choice, key: AnswerKey) -> dict[str, Any]:
+    """The accuracies are added here, after the choice."""
+
+    def describe(candidate: Candidate) -> dict[str, Any]:
+        return candidate.headline | {
+            "scores": candidate.scores,
+            "effective_classes": class_balance.effective_classes(candidate.summary.shares),
+            "target_accuracy": accuracy(key.labels, candidate.target.classes),
+        }
+
+    described: dict[str, Any] = {"selection": None, "fine_tuning": None}
+    if choice.best_trial and len(choice.trials) > 1:
+        described["selection"] = {
+            "chosen": choice.best_trial.recipe.method,
+            "reason": choice.reason,
+            "candidates": [describe(trial) for trial in choice.trials],
+        }
+    if choice.best_trial and choice.fine_tuning_reason:
+        described["fine_tuning"] = {
+            "kept": "fine_tuned" if choice.model is choice.fine_tuned else "frozen",
+            "reason": choice.fine_tuning_reason,
+            "frozen": describe(choice.best_trial),
+            "fine_tuned": choice.fine_tuned and describe(choice.fine_tuned),
+        }
+    return described
+
+
+def accuracies(model: Candidate, key: AnswerKey, ten_crop: bool) -> dict[str, Any]:
+    names, (_, errors) = model.inputs.task.class_names, model.held_out
+    by_class = per_class_accuracy(key.labels, model.target.classes)
+    return {
+        "target_accuracy": accuracy(key.labels, model.target.classes),
+        "per_class_accuracy": {names[k]: v for k, v in by_class.items()} or None,
+        "mean_class_accuracy": float(np.mean([*by_class.values()])) if by_class else None,
+        "ten_crop_accuracy": accuracy(key.labels, model.ten_crop.classes) if ten_crop else None,
+        "held_out_accuracy": 1 - float(errors.mean()) if len(errors) else None,
+    }
+
+
+def library_versions() -> dict[str, str]:
+    return {
+        "tfuda": __version__,
+        "python": platform.python_version(),
+        "tensorflow": tf.__version__,
+        "keras": keras.__version__,
+        **{name: importlib.metadata.version(name) for name in ("numpy", "pillow")},
+    }
+
+
+def _score_one(model: Candidate, key: AnswerKey, ten_crop: bool) -> dict[str, Any]:
+    source, target = model.source, model.target
+    return {
+        **accuracies(model, key, ten_crop),
+        "scores": model.scores,
+        "lambda": joint_error(
+            source.features,
+            model.inputs.task.source_labels[: len(source.features)],
+            target.features,
+            key.labels[: len(target.features)],
+        ),
+        "mean_confidence": float(target.confidence.mean()),
+        "effective_classes": class_balance.effective_classes(model.summary.shares),
+        "a_distance": a_distance(source.features, target.features),
+    }

@@ -1,0 +1,69 @@
+"""The CSV files that runs write."""
+
+import csv
+import io
+import itertools
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tfuda.data.readers.manifests import as_spreadsheet_text
+from tfuda.files import staged
+from tfuda.run.outcomes import Outcome
+
+logger = logging.getLogger(__name__)
+
+PREDICTIONS_HEADER = ("path", "label", "confidence")
+SPOT_CHECK_SIZE = 50
+
+Rows = Iterable[Sequence[object]]
+
+
+def write_table(path: Path, header: Sequence[str], rows: Rows) -> None:
+    """Numbers are written as numbers, None as an empty cell, and text so that it stays text."""
+    with staged(path) as partial:
+        partial.write_bytes(_encoded(header, rows))
+
+
+def write_predictions(
+    path: Path, image_paths: Sequence[str], class_names: Sequence[str], outcome: Outcome
+) -> None:
+    def natural(index: int) -> tuple[str, int]:
+        # Rows of an array, `digits.npz#12`, go by their numbers.
+        name, _, row = image_paths[index].rpartition("#")
+        return (name, int(row)) if row.isdecimal() else (image_paths[index], 0)
+
+    rows = (
+        (image_paths[i], class_names[outcome.classes[i]], f"{outcome.confidence[i]:.6f}")
+        for i in sorted(range(len(image_paths)), key=natural)
+    )
+    write_table(path, PREDICTIONS_HEADER, rows)
+
+
+def draw_spot_check(adapted: np.ndarray, baseline: np.ndarray, seed: int) -> np.ndarray:
+    """Positions where the classes differ, in random order, so that the first few are a sample."""
+    differing = np.flatnonzero(adapted != baseline)
+    return np.random.default_rng(seed).permutation(differing)[:SPOT_CHECK_SIZE]
+
+
+def write_spot_check(path: Path, images: list[dict[str, str]]) -> None:
+    """An earlier file that differs may hold the user's answers, so it is kept under a new name."""
+    header = ("number", "path", "baseline", "adapted", "true_class")
+    rows = [
+        (number, image["path"], image["baseline"], image["adapted"], "")
+        for number, image in enumerate(images, start=1)
+    ]
+    if path.exists() and path.read_bytes() != _encoded(header, rows):
+        names = (path.with_stem(f"{path.stem}_earlier_{n}") for n in itertools.count(1))
+        kept = path.rename(next(name for name in names if not name.exists()))
+        logger.warning(f"The earlier {path.name} is now {kept}; tfuda verify reads it as --labels.")
+    write_table(path, header, rows)
+
+
+def _encoded(header: Sequence[str], rows: Rows) -> bytes:
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(header)
+    writer.writerows((as_spreadsheet_text(c) if isinstance(c, str) else c for c in r) for r in rows)
+    return text.getvalue().encode("utf-8", "backslashreplace")

@@ -1,0 +1,101 @@
+"""What a run learns from: two domains, checked and with their classes matched."""
+
+import dataclasses
+import logging
+
+import numpy as np
+
+from tfuda.data.readers.classes import match_classes, number_labels
+from tfuda.data.readers.listing import Listing
+from tfuda.data.store.cache import Cache
+from tfuda.data.store.images import Images, load_images
+from tfuda.errors import InputError, some_of
+from tfuda.types import DomainName
+
+logger = logging.getLogger(__name__)
+
+
+@dataclasses.dataclass(frozen=True)
+class Task:
+    """All that training may see. The source's last `held_out` images are kept for scoring."""
+
+    source: Images
+    source_labels: np.ndarray
+    target: Images
+    class_names: list[str]
+    held_out: int = 0
+
+    def images(self, domain: DomainName) -> Images:
+        return self.source if domain == "source" else self.target
+
+    @property
+    def training_labels(self) -> np.ndarray:
+        return self.source_labels[: len(self.source) - self.held_out]
+
+
+@dataclasses.dataclass(frozen=True)
+class AnswerKey:
+    """What only the final scoring may see: each target image's path and its label, or -1."""
+
+    paths: list[str]
+    labels: np.ndarray
+    unknown_classes: list[str]
+
+
+def check_source(source: Listing) -> None:
+    _check_classes(source.class_names, source.origin)
+    if loose := [p for p, label in zip(source.paths, source.labels, strict=True) if label is None]:
+        logger.warning(f"Leaving out source images that have no class: {some_of(loose, 3)}")
+
+
+def load_task(
+    source: Listing, target: Listing, size: int, cache: Cache, skip_bad_images: bool
+) -> tuple[Task, AnswerKey]:
+    source_images = load_images(source, size, cache, "source")
+    target_images = load_images(target, size, cache, "target")
+    report_bad_images(source_images.problems | target_images.problems, skip_bad_images)
+    if not target_images:
+        raise InputError(f"None of the images in {target.origin} can be read.")
+
+    usable = {source.labels[index] for index in source_images.indices}
+    class_names = [name for name in source.class_names if name in usable]
+    _check_classes(class_names, source.origin)
+    labels = number_labels(source, {name: number for number, name in enumerate(class_names)})
+    source_images = source_images.where(labels[source_images.indices] >= 0)
+    task = Task(source_images, labels[source_images.indices], target_images, class_names)
+
+    target_labels, unknown = match_classes(source, class_names, target)
+    paths = [target.paths[index] for index in target_images.indices]
+    return task, AnswerKey(paths, target_labels[target_images.indices], unknown)
+
+
+def report_bad_images(problems: dict[str, str], skip: bool) -> None:
+    if not problems:
+        return
+    count = f"{len(problems):,} image{'s' * (len(problems) > 1)}"
+    listed = "".join(f"\n  {path}: {reason}" for path, reason in sorted(problems.items()))
+    if not skip:
+        raise InputError(
+            f"{count} cannot be read. Mend or remove them, or pass --skip_bad_images.{listed}"
+        )
+    logger.warning(f"Skipping {count} that cannot be read:{listed}")
+
+
+def _check_classes(class_names: list[str], origin: str) -> None:
+    if len(class_names) < 2:
+        found = f"only one class, '{class_names[0]}'" if class_names else "no labels"
+        raise InputError(
+            f"The source {origin} has {found}. It needs at least two classes: a subfolder for "
+            "each, or a label beside each path of a list."
+        )
+
+
+def describe(task: Task, batch_size: int) -> None:
+    logger.info(
+        f"Source: {len(task.source):,} images in {len(task.class_names):,} classes. "
+        f"Target: {len(task.target):,} images."
+    )
+    if min(len(task.source), len(task.target)) < batch_size:
+        logger.info(f"A domain has fewer images than a batch of {batch_size}, so they will repeat.")
+    if shared := int(np.isin(task.target.digests, task.source.digests).sum()):
+        logger.warning(f"{shared:,} of the target's images are also in the source.")
