@@ -45,7 +45,8 @@ def test_defaults_suit_the_method_and_the_backbone():
     assert has(cold, delta_r=1.0, radius=None, adversary_units=None, teacher_weight=None)
     warm = settings("--method=cdan", "--nofreeze_backbone")
     assert has(warm, warm_start=True, steps=300, teacher_weight=1.0, adversary_units=256)
-    assert has(settings("--train_from=conv4_block6_out"), freeze_backbone=False, augment="none")
+    late = settings("--method=mcc", "--train_from=conv4_block6_out")
+    assert has(late, freeze_backbone=False, augment="none")
     digits = settings("--backbone=dtn", "--method=cdan")
     assert has(digits, freeze_backbone=False, learning_rate=0.03, adversary_units=500)
 

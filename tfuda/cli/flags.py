@@ -50,7 +50,7 @@ def describe_flags(fields: Fields) -> str:
         text = declaration.help
         if declaration.default is not None and not callable(declaration.default):
             text += f" Default: {declaration.default}."
-        if declaration.applies:
+        if declaration.applies and declaration.applies.needs:
             text += f" Needs {declaration.applies.needs}."
         lines += textwrap.wrap(text, 94, initial_indent=" " * 6, subsequent_indent=" " * 6)
     return "\n".join(lines)

@@ -47,9 +47,19 @@ def _as_setting(field: dataclasses.Field) -> dataclasses.Field:
     )
     default = by_method(lambda s: _default(s, name))
     details: dict[str, Any] = {"default": default, "applies": applies}
+    details["help"] = f"{declaration_of(field).help} {_describe_defaults(name, methods)}".strip()
     setting = declare(**vars(declaration_of(field)) | details)
     setting.name, setting.type = name, field.type
     return setting
+
+
+def _describe_defaults(name: str, methods: list[str]) -> str:
+    if name in _WARM_DEFAULTS:
+        return f"Default: {_WARM_DEFAULTS[name]}."
+    declared = [declaration_of(fields_of(METHODS[m].Config)[name]) for m in methods if m != "auto"]
+    if any(each.default_on or each.default != declared[0].default for each in declared):
+        return "The default depends on the method or the backbone."
+    return "" if not declared or declared[0].default is None else f"Default: {declared[0].default}."
 
 
 def _default(s: Any, name: str) -> Any:

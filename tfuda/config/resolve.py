@@ -95,6 +95,7 @@ def _resolve(given: Mapping[str, Any], droppable: Collection[str]) -> Settings:
     _check_combination(resolved)
     own = {name: vars(resolved).pop(name) for name in OWN_FIELDS}
     parameters = tuple(item for item in vars(resolved).items() if item[1] is not None)
+    # So that resolving the given values again leads to the same run.
     given |= {"freeze_backbone": False} if own["train_from"] else {}
     return _with_absolute_paths(Settings(**own, parameters=parameters, given=given))
 

@@ -38,7 +38,7 @@ class MethodConfig:
     )
     first_layer_rate: float = declare(
         "The rate of the backbone's first layer as a share of its last one's, with even factors "
-        "between them; 0.1 in a run.",
+        "between them.",
         1.0,
     )
     weight_decay: float = declare("Coupled weight decay.", 1e-3, default_on={"dtn": 5e-4})
@@ -49,7 +49,7 @@ class MethodConfig:
         "The weight of the target's entropy; the papers' +ENT is 0.1.", 0.0
     )
     teacher_weight: float = declare(
-        "The weight of the cross-entropy on guessed target classes; 1 in a run.", 0.0
+        "The weight of the cross-entropy on guessed target classes.", 0.0
     )
 
     def __post_init__(self) -> None:

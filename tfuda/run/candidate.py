@@ -15,7 +15,7 @@ from tfuda.methods import Method
 from tfuda.report.summary import model_name
 from tfuda.run.classifier import Classifier
 from tfuda.run.inputs import Inputs
-from tfuda.run.outcomes import SAMPLE_SIZE, Outcome, classify, with_features
+from tfuda.run.outcomes import SAMPLE_SIZE, Outcome, classify, with_input_of
 from tfuda.run.recipe import Recipe
 from tfuda.surgery.statistics import adabn
 from tfuda.training.checkpoints import Curves
@@ -96,7 +96,9 @@ class Candidate:
     @functools.cached_property
     def _function(self) -> Callable[[DomainName], Callable]:
         return functools.cache(
-            lambda d: with_features(self._target_model if d == "target" else self._model(d))
+            lambda d: with_input_of(
+                "logits", self._target_model if d == "target" else self._model(d)
+            )
         )
 
     def _model(self, domain: DomainName) -> keras.Model:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tfuda.evaluation import judgement
+from tfuda.methods import METHODS
 from tfuda.methods.neighbours import agreement, nearest_neighbours
 from tfuda.run.candidate import Candidate
 from tfuda.run.fit import Workplace, fit
@@ -81,14 +82,15 @@ def _best_of(trials: tuple[Candidate, ...]) -> tuple[int, str]:
     return [summary.name for summary in summaries].index(best.name), reason
 
 
-def _head_for(recipe: Recipe, best: Candidate, trials: tuple[Candidate, ...]) -> Candidate | None:
-    """The winner's head if it has the recipe's shape, and otherwise the baseline's."""
-    fitting = (
-        trial
-        for trial in (best, trials[0])
-        if trial.recipe.config.bottleneck_units == recipe.config.bottleneck_units
-    )
-    return next(fitting, None)
+def _head_for(recipe: Recipe, best: Candidate, trials: tuple[Candidate, ...]) -> Candidate:
+    """The winner's head if it is built like the recipe's, or else the first such trial's."""
+
+    def is_alike(trial: Candidate) -> bool:
+        hook, units = type(trial.method).bottleneck_layers, trial.recipe.config.bottleneck_units
+        same_layers = hook is METHODS[recipe.method].bottleneck_layers
+        return same_layers and units == recipe.config.bottleneck_units
+
+    return next(filter(is_alike, (best, *trials)))
 
 
 def _is_fine_tuning_better(tuned: Candidate, frozen: Candidate) -> tuple[bool, str]:

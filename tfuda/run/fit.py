@@ -14,7 +14,7 @@ from tfuda.progress import format_duration
 from tfuda.run.candidate import Candidate
 from tfuda.run.folder import RunFolder
 from tfuda.run.inputs import STATISTICS_BATCH, STATISTICS_IMAGES, Inputs
-from tfuda.run.network import prepared_network, trainable_network
+from tfuda.run.network import batch_norms, prepared_network, trainable_network
 from tfuda.run.recipe import Recipe
 from tfuda.run.teacher import ROUNDS, Teacher
 from tfuda.training.batches import Batches
@@ -57,12 +57,13 @@ def fit(
     batches, teacher = _plain_batches(recipe, inputs), None
     if first_teacher and batches.read_target:
         teacher = Teacher(inputs, batches.target_count, place.devices)
-        teacher.ask(first_teacher.method, first_teacher.recipe)
+        keeps_domains_apart = recipe.layer_norm != "bn" and batch_norms(inputs.backbone.model)
+        teacher.begin_with(first_teacher, head if keeps_domains_apart else None)
 
     def taught() -> Batches:
         if teacher is None:
             return batches
-        guesses, likely = teacher.guesses.numpy(), teacher.likely_classes.numpy()
+        likely, guesses, _ = teacher.opinion
         return dataclasses.replace(batches, guesses=guesses, likely_classes=likely)
 
     network = prepared_network(recipe, inputs, _source_sample(recipe, inputs, taught()))
@@ -76,7 +77,7 @@ def fit(
     def refresh(step: int) -> bool:
         is_due = step * ROUNDS // recipe.steps > (step - 1) * ROUNDS // recipe.steps
         if teacher and is_due:
-            teacher.ask(method, recipe)
+            teacher.reconsider(method, recipe)
         return bool(teacher and is_due)
 
     is_slow = inputs.is_pretrained and not recipe.freeze_backbone and not has_gpu()

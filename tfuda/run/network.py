@@ -39,7 +39,7 @@ def prepared_network(recipe: Recipe, inputs: Inputs, source: Iterable[Tensor]) -
             for early in all_layers(cut(network, graph_layers(network)[position])):
                 if not isinstance(early, keras.Model):
                     early.trainable = False
-    if not (recipe.warm_start and _batch_norms(network)):
+    if not (recipe.warm_start and batch_norms(network)):
         return network
     try:
         return rescale_kernels(anchor_batchnorm(network, source))
@@ -52,7 +52,7 @@ def trainable_network(recipe: Recipe, network: keras.Model) -> keras.Model:
     if recipe.freeze_backbone:
         return network
     original, norm = network, recipe.layer_norm
-    if norm != "bn" and _batch_norms(network):
+    if norm != "bn" and batch_norms(network):
         try:
             network = replace_batchnorm_with(
                 norm, network, preserve_outputs=recipe.preserve_outputs
@@ -69,11 +69,11 @@ def trainable_network(recipe: Recipe, network: keras.Model) -> keras.Model:
     for layer in all_layers(network):
         if hasattr(layer, "synchronized"):
             layer.synchronized = bool(recipe.config.synchronized)
-    for layer in _batch_norms(network):
+    for layer in batch_norms(network):
         # At Keras Applications' 0.99 or 0.999, a short run's statistics would lag far behind.
         layer.momentum = min(layer.momentum, 0.9)
     return network
 
 
-def _batch_norms(model: keras.Model) -> list[keras.Layer]:
+def batch_norms(model: keras.Model) -> list[keras.Layer]:
     return [layer for layer in all_layers(model) if isinstance(layer, BatchNormalization)]

@@ -57,7 +57,7 @@ def classify(
     )
 
 
-def with_features(classifier: keras.Model) -> Callable:
-    """A fast function from a method's inputs to its adapted features and its probabilities."""
-    (features,) = next(c.inputs for c in calls(classifier) if c.operation.name == "logits")
+def with_input_of(layer: str, classifier: keras.Model) -> Callable:
+    """A fast function that gives what goes into the named layer, and the probabilities."""
+    (features,) = next(c.inputs for c in calls(classifier) if c.operation.name == layer)
     return compiled(keras.Model(classifier.input, [features, classifier.output]))

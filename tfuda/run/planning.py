@@ -29,9 +29,7 @@ def plan_of(settings: Settings) -> Plan:
         return _auto_plan(settings, baseline, tries_frozen)
     trials = {}
     if settings.warm_start:
-        # These two are set for fine-tuning's own steps.
-        of_the_head = dict(settings.parameters).keys() - {"learning_rate", "warmup_steps"}
-        frozen = _trial(settings, settings.method, {"norm", "alpha", "target_share", *of_the_head})
+        frozen = _trial(settings, settings.method, _shared_with_the_frozen_head(settings))
         trials["baseline" if frozen == baseline else "frozen"] = frozen
     return Plan(baseline, trials, {settings.method: _recipe(settings)})
 
@@ -44,7 +42,7 @@ def _auto_plan(settings: Settings, baseline: Recipe, tries_frozen: bool) -> Plan
     trials = {"baseline": baseline}
     for method in CANDIDATES:
         trials[f"candidate_{method}"] = (
-            _trial(settings, method, ("norm", "target_share"))
+            _trial(settings, method, _shared_with_the_frozen_head(settings))
             if tries_frozen
             else with_method(method)
         )
@@ -53,6 +51,14 @@ def _auto_plan(settings: Settings, baseline: Recipe, tries_frozen: bool) -> Plan
         return Plan(baseline, trials, {method: with_method(method) for method in methods})
     # The winner passes its guesses on, so the network needs no loss that assumes an even target.
     return Plan(baseline, trials, dict.fromkeys(methods, with_method("self_training")))
+
+
+def _shared_with_the_frozen_head(settings: Settings) -> set[str]:
+    shared = {"norm", "target_share"}
+    if settings.warm_start:
+        # These two are set for fine-tuning's own steps.
+        shared |= {"alpha", *dict(settings.parameters)} - {"learning_rate", "warmup_steps"}
+    return shared
 
 
 def _trial(settings: Settings, method: str, also_shared: Collection[str]) -> Recipe:

@@ -1,20 +1,28 @@
-"""A warm start's guesses for the target: first the frozen model's, then the network's own."""
+"""A warm start's guesses for the target: first a frozen model's, then the network's own."""
+
+import dataclasses
+import logging
+import math
+from collections.abc import Callable
+from typing import NamedTuple
 
 import keras
 import numpy as np
 
 from tfuda import progress
-from tfuda.backbones.inference import compiled
+from tfuda.evaluation.class_balance import class_shares, effective_classes
 from tfuda.methods import Method
 from tfuda.methods.neighbours import agreement, nearest_neighbours
 from tfuda.methods.pseudo_labels import PseudoLabeller, equal_parts
-from tfuda.run.candidate import batch_size_for_inference
+from tfuda.run.candidate import Candidate, batch_size_for_inference
 from tfuda.run.inputs import Inputs
+from tfuda.run.outcomes import with_input_of
 from tfuda.run.recipe import Recipe
-from tfuda.surgery.graph import calls
 from tfuda.training.devices import Devices
 
-# The network is asked to take over as the teacher between this many equal parts of a fit.
+logger = logging.getLogger(__name__)
+
+# The network may take over as the teacher between this many equal parts of a fit.
 ROUNDS = 3
 # A model teaches only if its neighbour agreement is over halfway from chance to perfect.
 _TRUSTED_FROM = 0.5
@@ -22,48 +30,90 @@ _TRUSTED_FROM = 0.5
 _MAJORITY = 0.5
 
 
-class Teacher:
-    """Holds the guesses of the model that has agreed best with the target's neighbourhoods.
+class Opinion(NamedTuple):
+    """What one model makes of the target.
 
     Attributes:
-        likely_classes: A class for every target image.
+        likely_classes: A class for every image.
         guesses: Those of them that are to be learned, and -1 for the others.
+        agreement: The model's neighbour agreement, in its own backbone's features.
     """
 
+    likely_classes: np.ndarray
+    guesses: np.ndarray
+    agreement: float
+
+    @property
+    def information(self) -> float:
+        """Roughly, the nats that an image's class tells of its neighbours'.
+
+        Agreement alone stays high where a model merges classes, as under a strong colour shift.
+        """
+        shares = class_shares(self.likely_classes, 1)
+        return self.agreement * math.log(effective_classes(shares))
+
+
+class Teacher:
+    """Holds an `Opinion` in variables, so that checkpoints hold it too."""
+
     def __init__(self, inputs: Inputs, count: int, devices: Devices) -> None:
-        self._inputs, self._devices = inputs, devices
-        # Variables, so that checkpoints hold them.
-        self.likely_classes, self.guesses, self._agreement = self.state = [
+        self._inputs, self._count, self._devices = inputs, count, devices
+        self.state = [
             keras.Variable(np.full(shape, -1, dtype), dtype=dtype, trainable=False)
             for shape, dtype in ((count, "int32"), (count, "int32"), ((), "float32"))
         ]
 
-    def ask(self, method: Method, recipe: Recipe) -> None:
-        """Takes `method`'s predictions, spread over the images that its backbone finds alike."""
-        values = [variable.numpy() for variable in self.state]
-        if self._devices.is_chief and (answers := self._answers(method, recipe))[-1] > values[-1]:
-            values = answers
-        for variable, value in zip(self.state, values, strict=True):
+    @property
+    def opinion(self) -> Opinion:
+        return Opinion(*(variable.numpy() for variable in self.state))
+
+    def begin_with(self, frozen: Candidate, head: Candidate | None) -> None:
+        """Takes `frozen`'s opinion, or `head`'s under the target's statistics if that tells more."""
+
+        def best() -> Opinion:
+            plain = self._ask(frozen.method.classifier(), frozen.recipe)
+            if head is None:
+                return plain
+            recipe = dataclasses.replace(frozen.recipe, target_statistics=True)
+            # Those statistics make the target's features look like the source's to the head.
+            shifted = self._ask(head.method.classifier("source"), recipe)
+            logger.info(
+                f"The frozen backbone's guesses carry {plain.information:.2f} nats, and "
+                f"{shifted.information:.2f} under the target's statistics. The higher teach first."
+            )
+            return max(plain, shifted, key=lambda opinion: opinion.information)
+
+        self._take(best)
+
+    def reconsider(self, method: Method, recipe: Recipe) -> None:
+        """Takes the opinion of the network in training, if it agrees better with its neighbours."""
+
+        def best() -> Opinion:
+            own = self._ask(method.classifier(), recipe)
+            return own if own.agreement > self.opinion.agreement else self.opinion
+
+        self._take(best)
+
+    def _take(self, decide: Callable[[], Opinion]) -> None:
+        opinion = decide() if self._devices.is_chief else self.opinion
+        for variable, value in zip(self.state, opinion, strict=True):
             variable.assign(self._devices.from_chief(np.asarray(value, variable.dtype)))
 
-    def _answers(self, method: Method, recipe: Recipe) -> list[np.ndarray]:
-        classifier = method.classifier()
-        (features,) = next(c.inputs for c in calls(classifier) if c.operation.name == "bottleneck")
-        function = compiled(keras.Model(classifier.input, [features, classifier.output]))
+    def _ask(self, classifier: keras.Model, recipe: Recipe) -> Opinion:
+        """Spreads the predictions over the images that the model's backbone finds alike."""
+        function = with_input_of("bottleneck", classifier)
         read = self._inputs.reader(recipe, "target")
         size = batch_size_for_inference(recipe, self._inputs)
-        (count,) = self.guesses.shape
-        classes, is_sure, score = np.zeros(count, "int32"), np.zeros(count, bool), 0.0
-        for part in equal_parts(count):
+        classes, is_sure, score = np.zeros(self._count, "int32"), np.zeros(self._count, bool), 0.0
+        for part in equal_parts(self._count):
             chunks = progress.chunks("Classifying the target", len(part), size)
             outputs = zip(*(function(read(part[chunk])) for chunk in chunks), strict=True)
             features, probabilities = map(np.concatenate, outputs)
-            # A network that has diverged changes nothing here; the training loop reports it.
+            # A network that has diverged never takes over; the training loop reports it.
             if not (np.isfinite(features).all() and np.isfinite(probabilities).all()):
-                return [classes, classes, np.array(-1.0)]
+                return Opinion(classes, np.full_like(classes, -1), -1.0)
             smoothed = PseudoLabeller().smoothed(probabilities, features)
             classes[part], is_sure[part] = smoothed.argmax(axis=1), smoothed.max(axis=1) > _MAJORITY
             own = agreement(probabilities.argmax(axis=1), nearest_neighbours(features))
-            score += max(own, 0) * len(part) / count
-        guesses = np.where(is_sure & (score > _TRUSTED_FROM), classes, -1)
-        return [classes, guesses, np.array(score)]
+            score += max(own, 0) * len(part) / self._count
+        return Opinion(classes, np.where(is_sure & (score > _TRUSTED_FROM), classes, -1), score)
