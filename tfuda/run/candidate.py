@@ -37,7 +37,7 @@ class Candidate:
 
     def classifier(self, resize_to: int) -> Classifier:
         front, names = self.inputs.front(self.recipe, "target"), self.inputs.task.class_names
-        return Classifier.assemble(front, self._target_model, resize_to, names)
+        return Classifier.assemble(front, self._model("target"), resize_to, names)
 
     @functools.cached_property
     def target(self) -> Outcome:
@@ -90,18 +90,14 @@ class Candidate:
         )
 
     @functools.cached_property
-    def _target_model(self) -> keras.Model:
-        return self._model("target")
+    def _model(self) -> Callable[[DomainName], keras.Model]:
+        return functools.cache(self._fold)
 
     @functools.cached_property
     def _function(self) -> Callable[[DomainName], Callable]:
-        return functools.cache(
-            lambda d: with_input_of(
-                "logits", self._target_model if d == "target" else self._model(d)
-            )
-        )
+        return functools.cache(lambda domain: with_input_of("logits", self._model(domain)))
 
-    def _model(self, domain: DomainName) -> keras.Model:
+    def _fold(self, domain: DomainName) -> keras.Model:
         model = self.method.classifier(domain)
         if self.recipe.norm != "adabn":
             return model

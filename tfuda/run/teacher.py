@@ -68,7 +68,7 @@ class Teacher:
         return Opinion(*(variable.numpy() for variable in self.state))
 
     def begin_with(self, frozen: Candidate, head: Candidate | None) -> None:
-        """Takes `frozen`'s opinion, or `head`'s under the target's statistics if that tells more."""
+        """Takes `frozen`'s opinion, or `head`'s under the target's statistics if it tells more."""
 
         def best() -> Opinion:
             plain = self._ask(frozen.method.classifier(), frozen.recipe)
