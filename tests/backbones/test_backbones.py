@@ -45,7 +45,7 @@ def test_failed_downloads_say_what_to_pass(monkeypatch):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
     monkeypatch.setitem(applications.APPLICATIONS, "Xception", offline)
-    with pytest.raises(InputError, match=r"no network.*--weights=imagenet"):
+    with pytest.raises(InputError, match=r"no network.*model.safetensors.*--weights=FILE"):
         load_backbone("ResNet101", "hf://timm/resnet101.absent")
     with pytest.raises(InputError, match=r"no network.*another machine.*--weights=FILE"):
         load_backbone("Xception", "imagenet")
