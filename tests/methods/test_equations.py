@@ -207,7 +207,7 @@ def test_the_published_optimizers(method, rates, decay, backbone_rate, backbone_
     """Without gradients from the data, only the coupled decay moves the weights."""
     backbone = keras.Sequential([keras.Input((4,)), keras.layers.Dense(5, use_bias=False)])
     model = method(backbone, 3, transfer_weight=0.0, weight_decay=1e4 * decay)
-    assert method.defaults.weight_decay == decay
+    assert method.Config().weight_decay == decay
     model.step.assign(3000)
     model.compile()
     watched = [backbone.weights[0], model.output_layer.weights[0]]

@@ -32,7 +32,7 @@ def parameters(function):
 
 def flags_in(help_text):
     """Each flag's choices, or else its type."""
-    found = re.findall(r"^  --(?:\[no\])?(\w+)(?:=(\S+))?$", help_text, re.MULTILINE)
+    found = re.findall(r"^  --(?:\[no\])?(\w+)(?:=(\S*[^\s.]))?$", help_text, re.MULTILINE)
     return {name: (values or "BOOL").split("|") for name, values in found}
 
 

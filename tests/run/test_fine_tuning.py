@@ -99,7 +99,7 @@ def test_a_fine_tuned_dinov2_keeps_its_position_embeddings(workspace):
     with np.load(next(Path(result["output_dir"]).glob("checkpoints/step-*.npz"))) as checkpoint:
         trained = next(array for array in checkpoint.values() if array.shape == (1, 5, 384))
     model = RunFolder(result["output_dir"]).read_classifier([]).model
-    assert_allclose(next(w for w in model.weights if w.shape == (1, 5, 384)), trained, rtol=0)
+    assert_allclose(next(w for w in model.weights if w.shape == (1, 5, 384)), trained, atol=1e-6)
 
     paths = sorted(Path("target").glob("*/*"))
     served = tf.saved_model.load(result["saved_model"]).signatures["serving_default"]

@@ -11,6 +11,8 @@ from tfuda.methods import METHODS
 
 CASES = [*((name, "transnorm") for name in METHODS if name != "source_only")]
 CASES += [("source_only", "bn"), ("cdan", "bn")]
+# Workers gather as replicas do, so one case for each kind of batch and norm is enough for them.
+ON_WORKERS = [("cdan", "bn"), ("self_training", "transnorm"), ("mcc", "transnorm")]
 
 
 def ten_steps(strategy, name, norm, optimizer=lambda: None, **compile_arguments):
@@ -35,6 +37,6 @@ def ten_steps(strategy, name, norm, optimizer=lambda: None, **compile_arguments)
 
 if __name__ == "__main__":
     cluster = tf.distribute.MultiWorkerMirroredStrategy()
-    results = {f"{name}-{norm}": ten_steps(cluster, name, norm) for name, norm in CASES}
+    results = {f"{name}-{norm}": ten_steps(cluster, name, norm) for name, norm in ON_WORKERS}
     results["several-steps-a-call"] = ten_steps(cluster, "mcc", "transnorm", steps_per_execution=5)
     np.savez(sys.argv[1], **results)

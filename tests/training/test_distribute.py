@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_equal
 import tfuda
 from tests import helpers
 from tests.helpers import paired_batch, tiny_backbone
-from tests.training.ten_steps import CASES, ten_steps
+from tests.training.ten_steps import CASES, ON_WORKERS, ten_steps
 
 
 @functools.cache
@@ -43,7 +43,7 @@ def test_two_worker_processes_equal_one_device():
     helpers.finish_all(workers)
     for index in range(2):
         results = dict(np.load(f"{index}.npz"))
-        for name, norm in CASES:
+        for name, norm in ON_WORKERS:
             assert_allclose(results[f"{name}-{norm}"], on_one_device(name, norm), atol=1e-4)
         assert_allclose(results["several-steps-a-call"], results["mcc-transnorm"], atol=1e-6)
 

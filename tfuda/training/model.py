@@ -19,6 +19,9 @@ __all__ = ["Logs", "MomentumSGD", "Outputs", "TrainableModel"]
 # What the network computes for one domain, with a row for each example.
 Outputs = dict[str, Tensor]
 
+# KerasHub's DINOv2 resamples this weight when it saves and loads, which blurs what it has learned.
+_NEVER_TRAINED = "interpolated_position_embeddings"
+
 
 class TrainableModel(DistributedModel):
     """Runs `tfuda.Method`'s passes and losses under a gradient tape, on any number of replicas."""
@@ -112,10 +115,11 @@ class TrainableModel(DistributedModel):
     def _backbone_rates(self) -> list[tuple[keras.Variable, float]]:
         weights, config = self.backbone.trainable_weights, self.config
         last = max(len(weights) - 1, 1)
-        return [
+        rates = [
             (weight, config.backbone_rate * config.first_layer_rate ** (depth / last))
             for depth, weight in enumerate(reversed(weights))
         ]
+        return [(weight, 0.0 if weight.name == _NEVER_TRAINED else rate) for weight, rate in rates]
 
     def _unpair(self, images: Any) -> tuple[Tensor, Tensor]:
         if not isinstance(images, tuple | list):

@@ -49,7 +49,12 @@ def gather(tensors: Any) -> Any:
     if replica_count() == 1:
         return tensors
     context = tf.distribute.get_replica_context()
-    return tf.nest.map_structure(lambda tensor: context.all_gather(tensor, axis=0), tensors)
+
+    def joined(tensor: Tensor) -> Tensor:
+        # Gathering forgets the static shape.
+        return tf.ensure_shape(context.all_gather(tensor, axis=0), (None, *tensor.shape[1:]))
+
+    return tf.nest.map_structure(joined, tensors)
 
 
 def seed_variables(layer: keras.Layer) -> list[keras.Variable]:
