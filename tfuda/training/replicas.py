@@ -51,8 +51,9 @@ def gather(tensors: Any) -> Any:
     context = tf.distribute.get_replica_context()
 
     def joined(tensor: Tensor) -> Tensor:
-        # Gathering forgets the static shape.
-        return tf.ensure_shape(context.all_gather(tensor, axis=0), (None, *tensor.shape[1:]))
+        # Workers need a tensor with a device, which a batch's own lack. The static shape is lost.
+        gathered = context.all_gather(tf.identity(tensor), axis=0)
+        return tf.ensure_shape(gathered, (None, *tensor.shape[1:]))
 
     return tf.nest.map_structure(joined, tensors)
 
