@@ -8,6 +8,7 @@ from tfuda.data.pair import pair
 from tfuda.export import export_saved_model
 from tfuda.layers import GradientReversal, L2PreservedDropout, TransNorm
 from tfuda.methods import CDAN, DANN, HAFN, MCC, MDD, SAFN, Method, SourceOnly
+from tfuda.run.adapt import adapt
 from tfuda.run.run import train
 from tfuda.surgery import fold_transnorm, replace_batchnorm
 from tfuda.version import __version__
@@ -25,6 +26,7 @@ __all__ = [
     "SourceOnly",
     "TransNorm",
     "__version__",
+    "adapt",
     "experimental",
     "export_saved_model",
     "fold_transnorm",

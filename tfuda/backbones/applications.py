@@ -4,6 +4,7 @@ import inspect
 import warnings
 
 import keras
+import numpy as np
 
 from tfuda.backbones.backbone import Backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES, PixelScaling
@@ -26,6 +27,7 @@ _IMAGE_SIZES = {
     "EfficientNetV2L": 480,
     "NASNetLarge": 331,
 }
+_IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 def application_backbone(name: str, weights: str, image_size: int | None) -> Backbone:
@@ -35,6 +37,8 @@ def application_backbone(name: str, weights: str, image_size: int | None) -> Bac
             network, scaling = timm_resnet(name, weights, size), PIXEL_RANGES["imagenet"]
         else:
             network, scaling = _stock_network(name, weights, size), own_scaling(name)
+            if name.startswith("EfficientNetB") and weights != "imagenet":
+                _mend_published_normalization(network)
     except InputError:
         raise
     except (OSError, ValueError) as error:
@@ -47,6 +51,18 @@ def application_backbone(name: str, weights: str, image_size: int | None) -> Bac
 
 def own_scaling(name: str) -> PixelScaling:
     return PixelScaling.like(vars(inspect.getmodule(APPLICATIONS[name]))["preprocess_input"])
+
+
+def _mend_published_normalization(network: keras.Model) -> None:
+    """EfficientNet's published files keep the deviation where the variance belongs.
+
+    Keras makes up for that with another layer, but only for `weights="imagenet"`.
+    """
+    norm = next(e for e in network.layers if isinstance(e, keras.layers.Normalization))
+    mean, variance, count = norm.get_weights()
+    if np.allclose(variance, _IMAGENET_DEVIATION, atol=1e-3):
+        norm.set_weights([mean, variance**2, count])
+        norm.finalize_state()
 
 
 def _stock_network(name: str, weights: str, size: int) -> keras.Model:

@@ -1,9 +1,12 @@
 """KerasHub's image backbones."""
 
+import json
 import logging
+from pathlib import Path
 from types import ModuleType
 
 import keras
+import numpy as np
 
 from tfuda.backbones.backbone import Backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES, PixelScaling
@@ -59,6 +62,24 @@ def wrap_hub_network(network: keras.Model, scaling: PixelScaling, size: int) -> 
 def _preset_preprocessing(keras_hub: ModuleType, preset: str) -> tuple[PixelScaling | None, int]:
     converter = keras_hub.layers.ImageConverter.from_preset(preset)
     if converter is None:
-        return None, 224
+        return _transformers_scaling(preset) if preset.startswith("hf://") else None, 224
     scale = 1.0 if converter.scale is None else converter.scale
     return PixelScaling(scale, converter.offset or 0.0), (converter.image_size or (224,))[0]
+
+
+def _transformers_scaling(preset: str) -> PixelScaling | None:
+    """That of the repository's `preprocessor_config.json`, which KerasHub does not read."""
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        path = hf_hub_download(preset.removeprefix("hf://"), "preprocessor_config.json")
+    except errors.EntryNotFoundError:
+        return None
+    config = json.loads(Path(path).read_bytes())
+    scale = config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1.0
+    if not config.get("do_normalize", True):
+        return PixelScaling(scale)
+    if not {"image_mean", "image_std"} <= config.keys():
+        return None
+    mean, deviation = np.array(config["image_mean"]), np.array(config["image_std"])
+    return PixelScaling((scale / deviation).tolist(), (-mean / deviation).tolist())

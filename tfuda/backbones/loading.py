@@ -9,6 +9,7 @@ from tfuda.backbones import dtn
 from tfuda.backbones.applications import APPLICATIONS, application_backbone
 from tfuda.backbones.backbone import Backbone
 from tfuda.backbones.hub import hub_backbone
+from tfuda.backbones.model_file import SUFFIXES
 from tfuda.backbones.own_model import own_backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.timm import RESNETS
@@ -22,15 +23,15 @@ def kind_of(name: str) -> Kind:
         return "application"
     if name == "dtn":
         return "dtn"
-    if name.endswith(".keras"):
+    if name.endswith(SUFFIXES):
         return "file"
     if "://" in name:
         return "hub"
     known = {candidate.lower(): candidate for candidate in [*APPLICATIONS, *RESNETS, "dtn"]}
     similar = difflib.get_close_matches(name.lower(), known, n=1)
     raise InputError(
-        f"--backbone={name} is not a Keras Applications name, dtn, a .keras file or a KerasHub "
-        "preset (hf://... or kaggle://...)."
+        f"--backbone={name} is not a Keras Applications name, dtn, a .keras or .h5 file or a "
+        "KerasHub preset (hf://... or kaggle://...)."
         + (f" Did you mean {known[similar[0]]}?" if similar else "")
     )
 

@@ -16,6 +16,7 @@ from tfuda.benchmark.tables import (
     write_plot,
     write_tables,
 )
+from tfuda.config.settings import Settings
 from tfuda.errors import InputError
 from tfuda.files import check_writable
 from tfuda.report.summary import short_name
@@ -71,7 +72,7 @@ def run_benchmark(grid: Grid, given: Mapping[str, Any], from_flagfile: Collectio
 
 
 def _entries(cells: Sequence[Cell], jobs: Sequence[Job], grid: Grid) -> list[Entry]:
-    places = {place for cell in cells for place in (cell.settings.source, cell.settings.target)}
+    places = {place for cell in cells for place in (_origin(cell.settings), cell.settings.target)}
     namesakes = Counter(map(short_name, places))
     names = {p: short_name(p) if namesakes[short_name(p)] == 1 else p for p in places}
     # Of the settings that can be swept, the papers give figures for these only.
@@ -80,7 +81,7 @@ def _entries(cells: Sequence[Cell], jobs: Sequence[Job], grid: Grid) -> list[Ent
         Entry(
             row,
             role,
-            f"{names[settings.source]} → {names[settings.target]}",
+            f"{names[_origin(settings)]} → {names[settings.target]}",
             settings.seed,
             job.folder.path.name,
             published(settings, _class_names(job)) if is_comparable else Published(),
@@ -88,6 +89,10 @@ def _entries(cells: Sequence[Cell], jobs: Sequence[Job], grid: Grid) -> list[Ent
         )
         for (row, role, settings), job in zip(cells, jobs, strict=True)
     ]
+
+
+def _origin(settings: Settings) -> str:
+    return settings.source or settings.model or ""
 
 
 def _class_names(job: Job) -> list[str]:

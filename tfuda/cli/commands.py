@@ -25,6 +25,7 @@ from tfuda.run.folder import RunFolder
 from tfuda.run.publish import default_export_dir, publish
 from tfuda.run.run import run
 from tfuda.training.interrupts import Interrupted
+from tfuda.types import DOMAINS
 from tfuda.version import __version__
 
 
@@ -42,6 +43,11 @@ class _ExportFlags:
     run: str = declare("The folder of a finished run.")
     export_dir: str = declare(
         "Gets a new version. By default under saved_models/, named as the run."
+    )
+    domain: str = declare(
+        "Whose images it will serve. The source's default folder ends in -source.",
+        "target",
+        choices=DOMAINS,
     )
 
 
@@ -83,8 +89,11 @@ def _predict(given: dict[str, Any], from_flagfile: set[str]) -> None:
 def _export(given: dict[str, Any], from_flagfile: set[str]) -> None:
     folder = RunFolder(given["run"])
     class_names = folder.read_metrics()["class_names"]
-    export_dir = Path(given.get("export_dir") or default_export_dir(folder, class_names))
-    version = publish(folder, class_names, export_dir.expanduser(), always=True)
+    domain, default = given.get("domain", "target"), default_export_dir(folder, class_names)
+    # Among the target's versions, a server would switch to it.
+    default = default if domain == "target" else default.with_name(f"{default.name}-source")
+    export_dir = Path(given.get("export_dir") or default).expanduser()
+    version = publish(folder, class_names, export_dir, always=True, domain=domain)
     print(printable(f"SavedModel: {version}"))
 
 

@@ -18,11 +18,18 @@ WARM_STEPS = 300
 CANDIDATES: dict[str, dict[str, Any]] = {"mcc": {"norm": "transnorm"}, "safn": {"norm": "bn"}}
 
 ADAPTS = Condition(lambda s: s.method != "source_only", "a method that adapts")
+HAS_MODEL = Condition(lambda s: bool(s.model), "--model")
+NEW_HEAD = Condition(lambda s: not s.model, "a new head, so no --model")
 FINE_TUNES = Condition(lambda s: not s.freeze_backbone, "--nofreeze_backbone")
 
 
 def backbone_is(*kinds: str, needs: str) -> Condition:
-    return Condition(lambda s: kind_of(s.backbone) in kinds, needs)
+    """One of the kinds of backbone, or `"model"`."""
+    return Condition(lambda s: ("model" if s.model else kind_of(s.backbone)) in kinds, needs)
+
+
+def is_source_free(s: Any) -> bool:
+    return not (METHODS[s.method].needs_source if s.method in METHODS else s.source)
 
 
 def by_method(default: Callable[[Any], Any]) -> Callable[[Any], Any]:

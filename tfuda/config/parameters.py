@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Any
 
-from tfuda.config.defaults import CANDIDATES, FINE_TUNES, by_method
+from tfuda.config.defaults import CANDIDATES, FINE_TUNES, NEW_HEAD, by_method
 from tfuda.declarations import Condition, declaration_of, declare, fields_of
 from tfuda.methods import METHODS
 
@@ -14,7 +14,9 @@ SET_BY_THE_RUN = ("norm", "total_steps", "synchronized", "seed")
 _WARM_DEFAULTS = {"first_layer_rate": 0.1, "teacher_weight": 1.0}
 _CONDITIONS = {
     "backbone_rate": FINE_TUNES,
-    **dict.fromkeys(_WARM_DEFAULTS, Condition(lambda s: bool(s.warm_start), "--warm_start")),
+    "first_layer_rate": Condition(lambda s: s.warm_start and not s.freeze_backbone, "--warm_start"),
+    "teacher_weight": Condition(lambda s: bool(s.warm_start), "--warm_start"),
+    **dict.fromkeys(("bottleneck_units", "head_blocks"), NEW_HEAD),
 }
 
 

@@ -8,9 +8,13 @@ from types import SimpleNamespace
 from typing import Any
 
 from tfuda.backbones import kind_of
+from tfuda.backbones.model_file import SUFFIXES
+from tfuda.config.class_names import join_names, read_names
+from tfuda.config.defaults import is_source_free
 from tfuda.config.settings import OWN_FIELDS, Settings, setting_fields
 from tfuda.data.readers import demo
 from tfuda.data.readers.find import locate
+from tfuda.data.readers.in_memory import IN_MEMORY
 from tfuda.declarations import checked, declaration_of, fields_of, suggestion
 from tfuda.errors import InputError
 from tfuda.methods import METHODS
@@ -51,7 +55,7 @@ def complete(settings: Settings, image_size: int, replicas: int = 1) -> Settings
     """Adds and checks what depends on the backbone and the machine."""
     check_batch_divides(settings.batch_size, replicas)
     check_xla_fits(settings.xla, replicas)
-    has_margin = kind_of(settings.backbone) in ("application", "hub")
+    has_margin = not settings.model and kind_of(settings.backbone) in ("application", "hub")
     resize_to = settings.resize_to or (round(image_size * 8 / 7) if has_margin else image_size)
     if resize_to < image_size:
         raise InputError(f"--resize_to={resize_to} is less than the image size, {image_size}.")
@@ -111,6 +115,16 @@ def _check_combination(s: SimpleNamespace) -> None:
             f"--method={s.method} guesses labels from pretrained features, and this backbone has "
             "none. Pass --weights, or another --backbone or --method."
         )
+    if is_source_free(s) and not s.model:
+        raise InputError(f"--method={s.method} adapts a finished classifier. Pass it as --model.")
+    if not s.source and not (is_source_free(s) or s.method == "source_only"):
+        raise InputError(f"--method={s.method} needs --source. Pass that, or leave --method out.")
+    if not s.source and (s.holdout or s.balance_source):
+        raise InputError("--holdout and --balance_source need --source. Leave them out.")
+    if is_source_free(s) and (s.norm == "autodial" or s.alpha not in (None, "paper")):
+        raise InputError("AutoDIAL and the ablations of --alpha need a method that has the source.")
+    if s.model and not s.warm_start:
+        raise InputError("--model starts from its own head, so it cannot have --nowarm_start.")
     if s.warm_start and s.preserve_outputs is False:
         raise InputError(
             "--warm_start needs the network to start as it was, which --nopreserve_outputs "
@@ -119,13 +133,34 @@ def _check_combination(s: SimpleNamespace) -> None:
 
 
 def _with_data(values: dict[str, Any]) -> dict[str, Any]:
+    if "model" in values:
+        if "target" not in values:
+            raise InputError("--target is missing: the images that --model is to be adapted to.")
+        return values
     missing = [name for name in DEMO_DATA if name not in values]
     if len(missing) == 2 and "data_dir" not in values:
         is_dtn = values.get("backbone", "dtn") == "dtn"
         return DEMO_DATA | (DEMO_RECIPE if is_dtn else {}) | values
     if missing:
-        raise InputError(f"--{missing[0]} is missing: a run needs both --source and --target.")
+        raise InputError(
+            f"--{missing[0]} is missing: a run needs --target, and --source or a --model."
+        )
     return values
+
+
+def _model_path(name: str) -> str:
+    if name.startswith(IN_MEMORY):
+        return name
+    path = os.path.abspath(os.path.expanduser(name))
+    if not os.path.exists(path):
+        raise InputError(f"--model: there is no file or folder {path}.")
+    is_exported = os.path.exists(os.path.join(path, "saved_model.pb"))
+    if is_exported or not (os.path.isdir(path) or path.endswith(SUFFIXES)):
+        raise InputError(
+            f"--model: {path} is not a .keras or .h5 file, or a run's folder. Exported models have "
+            'lost their layers; save yours with `model.save("mine.keras")`.'
+        )
+    return path
 
 
 def _with_absolute_paths(settings: Settings) -> Settings:
@@ -141,8 +176,13 @@ def _with_absolute_paths(settings: Settings) -> Settings:
 
     data_dir = settings.data_dir and absolute(settings.data_dir)
     changes: dict[str, Any] = {"data_dir": data_dir, "cache_dir": absolute(settings.cache_dir)}
-    changes |= {name: locate(getattr(settings, name), data_dir) for name in ("source", "target")}
-    if kind_of(settings.backbone) == "file":
+    domains = {"source": settings.source, "target": settings.target}
+    changes |= {name: locate(place, data_dir) for name, place in domains.items() if place}
+    if settings.class_names:
+        changes["class_names"] = join_names(read_names(settings.class_names))
+    if settings.model:
+        changes["model"] = _model_path(settings.model)
+    elif kind_of(settings.backbone) == "file":
         changes["backbone"] = existing_file("backbone", settings.backbone)
     weights = settings.weights or "none"
     if weights not in ("none", "imagenet") and not weights.startswith("hf://"):

@@ -6,7 +6,15 @@ from typing import Any
 
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.config import defaults
-from tfuda.config.defaults import ADAPTS, DEFAULTS_VERSION, FINE_TUNES, backbone_is, by_method
+from tfuda.config.defaults import (
+    ADAPTS,
+    DEFAULTS_VERSION,
+    FINE_TUNES,
+    HAS_MODEL,
+    NEW_HEAD,
+    backbone_is,
+    by_method,
+)
 from tfuda.config.parameters import parameter_fields
 from tfuda.data.store.cache import default_cache_dir
 from tfuda.declarations import Condition, declaration_of, declare, fields_of
@@ -20,8 +28,8 @@ NORMS = ("transnorm", "bn", "adabn", "autodial")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 # The flags that --help leads with.
 COMMON = (
-    *("source", "target", "output_dir", "method", "backbone", "freeze_backbone", "image_size"),
-    *("steps", "batch_size", "skip_bad_images"),
+    *("source", "target", "model", "output_dir", "method", "backbone", "freeze_backbone"),
+    *("image_size", "steps", "batch_size", "skip_bad_images"),
 )
 # Version 1 had no such settings, and behaved as these values do.
 _IMPLIED = {"defaults_version": 1, "warm_start": False, "target_statistics": False}
@@ -34,6 +42,15 @@ class Data:
     data_dir: str | None = declare(
         "The folder that --source, --target and the paths in lists are relative to.",
         changes_result=False,
+    )
+    model: str | None = declare(
+        "A finished classifier to adapt, head and all: a .keras or .h5 file, or a run's folder. "
+        "With it, --source is optional."
+    )
+    class_names: str | None = declare(
+        "Names for the model's outputs, in order: a list with commas, or a file. By default those "
+        "of its run or of the source.",
+        applies=HAS_MODEL,
     )
     source: str = declare(
         "The labelled images: a folder of class folders, a list file, an .npz, or "
@@ -73,9 +90,10 @@ class Network:
         choices=NORMS,
     )
     backbone: str = declare(
-        "A Keras Applications name, ResNet18, ResNet34, dtn, a .keras file, or a KerasHub preset "
-        "(hf://...).",
+        "A Keras Applications name, ResNet18, ResNet34, dtn, a .keras or .h5 file, or a KerasHub "
+        "preset (hf://...).",
         "ResNet50",
+        applies=NEW_HEAD,
     )
     weights: str | None = declare(
         "imagenet, none, a weights file, or a timm ResNet such as hf://timm/resnet50.tv_in1k. By "
@@ -88,30 +106,32 @@ class Network:
         applies=backbone_is("file", needs="a .keras file as --backbone"),
     )
     pixel_range: str | None = declare(
-        "The pixels that the backbone expects. By default a preset's own, or 0,255.",
+        "The pixels that the backbone expects. By default its own scaling says, or 0,255.",
         choices=tuple(PIXEL_RANGES),
-        applies=backbone_is("file", "hub", needs="a .keras file or a preset as --backbone"),
+        applies=backbone_is(
+            "file", "hub", "model", needs="--model, or a file or a preset as --backbone"
+        ),
     )
     image_size: int = declare(
         "The side of the network's input. By default the backbone's own.", at_least=4, below=2049
     )
     resize_to: int = declare(
         "Images are squashed to this side, then cropped to --image_size. By default 8/7 of it "
-        "(256 for 224), but equal to it for dtn and .keras files.",
+        "(256 for 224), but equal to it for dtn and your own models.",
         at_least=4,
         below=4097,
     )
     freeze_backbone: bool = declare(
-        "Cache the backbone's features and adapt only the head. On for a pretrained backbone; off "
-        "fine-tunes it.",
-        lambda s: s.weights != "none",
+        "Cache the backbone's features and adapt only the head. On for a pretrained backbone, and "
+        "for a --model that was trained so; off fine-tunes it.",
+        lambda s: s.weights != "none" and not s.model,
     )
     target_statistics: bool | None = declare(
         "Normalize the target by its own statistics in every batch norm of the frozen backbone.",
         False,
         applies=Condition(
-            lambda s: s.freeze_backbone and ADAPTS.holds(s),
-            "--freeze_backbone and a method that adapts",
+            lambda s: s.freeze_backbone and ADAPTS.holds(s) and not s.model,
+            "--freeze_backbone and a method that adapts, and no --model",
         ),
     )
     train_from: str | None = declare(
@@ -124,16 +144,16 @@ class Network:
         "as in its authors' program.",
         True,
         applies=Condition(
-            lambda s: s.norm in ("transnorm", None) and not s.freeze_backbone,
-            "--norm=transnorm and --nofreeze_backbone",
+            lambda s: s.norm in ("transnorm", None) and not (s.freeze_backbone or s.model),
+            "--norm=transnorm and --nofreeze_backbone, and no --model",
         ),
     )
     warm_start: bool | None = declare(
         "Fine-tune from the frozen backbone's result, and keep that if fine-tuning looks worse; "
         "off, start from a random head, as the papers do. On unless --nopreserve_outputs.",
-        lambda s: s.defaults_version > 1 and s.preserve_outputs is not False,
+        lambda s: bool(s.model) or (s.defaults_version > 1 and s.preserve_outputs is not False),
         applies=Condition(
-            lambda s: not s.freeze_backbone and s.weights != "none",
+            lambda s: s.model or (not s.freeze_backbone and s.weights != "none"),
             "--nofreeze_backbone and pretrained weights",
         ),
     )
@@ -151,8 +171,8 @@ class Training:
         below=10**9,
     )
     batch_size: int = declare(
-        "Images per domain, over all replicas. By default 32, and 64 for dtn.",
-        lambda s: 64 if s.backbone == "dtn" else 32,
+        "Images per domain, over all replicas. By default 32; 64 for dtn, or without a source.",
+        lambda s: 64 if s.backbone == "dtn" or defaults.is_source_free(s) else 32,
         at_least=2,
         below=65_537,
     )
@@ -222,7 +242,9 @@ class Protocols:
         "Keep only the target images with these labels: names, positions such as 0,1,5-9, or the "
         "standard split office31, officehome or visda."
     )
-    source_classes: str | None = declare("Keep only these classes of the source, given likewise.")
+    source_classes: str | None = declare(
+        "Keep only these classes of the source, given likewise.", applies=NEW_HEAD
+    )
     target_imbalance: float | None = declare(
         "Thin the target by its labels, so that the last class keeps this many times less of its "
         "images than the first.",
@@ -240,7 +262,10 @@ class Protocols:
         "the source, and score the rest.",
         above=0,
         below=1,
-        applies=Condition(lambda s: s.method == "source_only", "--method=source_only"),
+        applies=Condition(
+            lambda s: s.method == "source_only" and not s.model,
+            "--method=source_only, and no --model",
+        ),
     )
     holdout: float = declare(
         "The share of each source class that is kept from training, for the DEV score.",

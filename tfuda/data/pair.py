@@ -1,12 +1,16 @@
 """Pairing a user's own arrays or datasets."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from tfuda.training.batches import Batches
+from tfuda.training.labels import checked_array, checked_class_numbers
 
 _SHUFFLE_BYTES = 1 << 30
 _SHUFFLE_EXAMPLES = 100_000
@@ -24,8 +28,8 @@ def pair(
     """Yields `((source_images, target_images), source_labels)` for ever, shuffled.
 
     Args:
-        source: `(images, labels)` as arrays, or a `tf.data.Dataset` of such pairs, batched or
-            not. Labels are integers.
+        source: `(images, labels)` as arrays, or a `tf.data.Dataset` or `PyDataset` of such pairs.
+            Labels are class numbers or one-hot rows; those that are yielded are integers.
         target: Images as an array or a dataset. Any labels beside them are dropped.
         batch_size: Images per domain, over all replicas.
         seed: Decides the order. Arrays are shuffled whole, and a dataset through a buffer of up
@@ -39,6 +43,7 @@ def pair(
             "`batch_size` must be positive, and `seed` and `initial_step` not negative. Received: "
             f"batch_size={batch_size}, seed={seed}, initial_step={initial_step}"
         )
+    source, target = _without_python_loaders(source), _without_python_loaders(target)
     if not isinstance(source, tf.data.Dataset):
         source = _labelled_arrays(source)
     if not isinstance(target, tf.data.Dataset):
@@ -70,18 +75,43 @@ def pair(
     return paired.with_options(options)
 
 
+def _without_python_loaders(domain: Any) -> Any:
+    if not isinstance(domain, keras.utils.PyDataset):
+        if isinstance(domain, Iterator):
+            raise ValueError(
+                "A generator cannot be read again for each pass. Wrap the function that makes it "
+                "in `tf.data.Dataset.from_generator`, or write a `keras.utils.PyDataset`. "
+                f"Received: {type(domain).__name__}"
+            )
+        return domain
+
+    def batch(index: int) -> Any:
+        return keras.tree.lists_to_tuples(keras.tree.map_structure(np.asarray, domain[index]))
+
+    def one_pass() -> Iterator:
+        domain.on_epoch_begin()
+        count = domain.num_batches
+        yield from map(batch, itertools.count() if count is None else range(count))
+        domain.on_epoch_end()
+
+    signature = tf.nest.map_structure(
+        lambda array: tf.TensorSpec((None, *array.shape[1:]), array.dtype), batch(0)
+    )
+    return tf.data.Dataset.from_generator(one_pass, output_signature=signature)
+
+
 def _labelled_arrays(source: Any) -> tuple[np.ndarray, np.ndarray]:
     if not isinstance(source, tuple | list) or len(source) != 2:
         raise ValueError(
             f"`source` must be `(images, labels)` or a dataset. Received: {type(source).__name__}"
         )
     images, labels = map(np.asarray, source)
-    if labels.dtype.kind not in "iu" or labels.shape not in ((len(images),), (len(images), 1)):
+    if labels.ndim not in (1, 2) or len(labels) != len(images):
         raise ValueError(
-            f"The source needs one integer label for each of its {len(images)} images. "
-            f"Received: labels of dtype {labels.dtype} and shape {labels.shape}"
+            f"The source needs one label for each of its {len(images)} images. "
+            f"Received: labels of shape {labels.shape}"
         )
-    return images, labels.ravel()
+    return images, checked_array(labels)
 
 
 def _pair_datasets(source: Any, target: Any, batch_size: int, seed: int) -> tf.data.Dataset:
@@ -123,14 +153,15 @@ def _labelled_examples(source: tf.data.Dataset) -> tf.data.Dataset:
             f"Received: element_spec={spec}"
         )
     images, labels = spec
-    if labels.shape.rank and labels.shape[0] == images.shape[0]:
+    is_one_image = images.shape.rank == 3 and images.shape[0] and images.shape[-1] in (1, 3, 4)
+    if labels.shape.rank and labels.shape[0] == images.shape[0] and not is_one_image:
         source = source.unbatch()
-    if not labels.dtype.is_integer or source.element_spec[1].shape.num_elements() != 1:
+    if labels.dtype == tf.string or source.element_spec[1].shape.rank > 1:
         raise ValueError(
-            'The source needs one integer label an image, as from `label_mode="int"`. '
+            "The source needs one label an image: a class number or a one-hot row. "
             f"Received: labels={labels}"
         )
-    return source.map(lambda image, label: (image, tf.reshape(label, ())))
+    return source.map(lambda image, label: (image, checked_class_numbers(label[None])[0]))
 
 
 def _check_domains(source_shape: Any, target_shape: Any, *sizes: int) -> None:

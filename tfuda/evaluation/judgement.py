@@ -47,7 +47,7 @@ def choose(baseline: Summary, others: Sequence[Summary], images: int) -> tuple[S
     if images < _FEWEST_IMAGES:
         return baseline, f"With under {_FEWEST_IMAGES} target images, no score can be trusted."
     is_even = _is_even(baseline, images)
-    reasons = [_describe_target(baseline, images)]
+    reasons = [_describe_target(baseline, images)] * any(model.spreads for model in others)
     allowed = [
         model
         for model in others

@@ -15,6 +15,9 @@ class DomainNorm(keras.layers.Layer):
     A subclass defines `kind`, `folded` and `_normalize`. `TransNorm` describes the arguments.
     """
 
+    # Whose statistics inference uses. It is read when a step is traced, and never saved.
+    inference_domain: DomainName = "target"
+
     def __init__(
         self,
         axis: int = -1,
@@ -75,8 +78,9 @@ class DomainNorm(keras.layers.Layer):
         # Half precision is too coarse for statistics.
         inputs = ops.cast(inputs, self._statistics_dtype)
         if not (training and self.trainable):
+            folded = self.folded(self.inference_domain)
             outputs = ops.batch_normalization(
-                inputs, axis=self.axis, epsilon=self.epsilon, **self.folded("target")
+                inputs, axis=self.axis, epsilon=self.epsilon, **folded
             )
         elif mask is None:
             outputs = self._train(inputs)

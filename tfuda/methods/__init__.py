@@ -7,6 +7,7 @@ from tfuda.methods.dann import DANN
 from tfuda.methods.mcc import MCC
 from tfuda.methods.mdd import MDD
 from tfuda.methods.self_training import SelfTraining
+from tfuda.methods.shot import SHOT, Statistics
 from tfuda.methods.source_only import SourceOnly
 
 __all__ = [
@@ -17,7 +18,9 @@ __all__ = [
     "MDD",
     "METHODS",
     "SAFN",
+    "SHOT",
     "Method",
     "SelfTraining",
     "SourceOnly",
+    "Statistics",
 ]

@@ -1,6 +1,8 @@
 """What all methods share, and the hooks by which they differ."""
 
 import dataclasses
+import warnings
+from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
 import keras
@@ -15,6 +17,7 @@ from tfuda.methods.parts import Parts, pooling_for
 from tfuda.methods.schedules import PUBLISHED_DECAY_STEPS, InverseDecay
 from tfuda.surgery import fold_transnorm
 from tfuda.surgery.graph import is_graph
+from tfuda.surgery.top import gives_probabilities
 from tfuda.training.model import Logs, MomentumSGD, Outputs, TrainableModel
 from tfuda.types import DomainName, Features, Tensor
 
@@ -44,11 +47,14 @@ class Method(TrainableModel):
         backbone: Any Keras model with one output; maps or tokens are averaged. It is trained in
             place.
         num_classes: The number of source classes.
+        head: For a run with `--model`: its own bottleneck and classifying layer, as two models.
         **parameters: The fields of the method's `Config`, and `name`, `dtype` or `trainable`.
     """
 
     Config: ClassVar[Any] = MethodConfig
     parameter = staticmethod(declare)
+    # Without that need, it adapts a finished classifier, and fits on the target alone.
+    needs_source: ClassVar[bool] = True
     # Whether the loss assumes that the target has the source's classes, in like proportions.
     spreads_predictions: ClassVar[bool] = False
     # Whether it trains similar images to get one class, so that no score of that can judge it.
@@ -68,18 +74,39 @@ class Method(TrainableModel):
             raise ValueError(f"Another method has that name already. Received: name={name!r}")
         METHODS[name] = keras.saving.register_keras_serializable(cls.__module__.split(".")[0])(cls)
 
-    def __init__(self, backbone: keras.Model, num_classes: int, **parameters: Any) -> None:
+    def __init__(
+        self,
+        backbone: keras.Model,
+        num_classes: int,
+        *,
+        head: Sequence[keras.Model] | None = None,
+        **parameters: Any,
+    ) -> None:
         for_keras = {
             k: parameters.pop(k) for k in ("name", "dtype", "trainable") if k in parameters
         }
         super().__init__(**for_keras)
-        if not num_classes > 0:
-            raise ValueError(f"`num_classes` must be positive. Received: num_classes={num_classes}")
+        if not num_classes > 1:
+            raise ValueError(
+                "`num_classes` must be at least 2, also for labels 0 and 1. "
+                f"Received: num_classes={num_classes}"
+            )
+        if head is None and is_graph(backbone) and gives_probabilities(backbone):
+            warnings.warn(
+                "The backbone ends in a softmax or sigmoid, so its features are the old classes' "
+                "probabilities. Pass it without its top, as with `include_top=False`, or adapt it "
+                "whole with `tfuda.adapt`.",
+                stacklevel=2,
+            )
         self.backbone = backbone
         self.num_classes = num_classes
+        self._has_given_head = head is not None
+        if head is not None:
+            self.bottleneck, self.output_layer = head
+            parameters["bottleneck_units"] = self.bottleneck.output_shape[1]
         self.config = self.Config(**parameters).following(backbone)
         self.may_synchronize = parameters.get("synchronized") is None
-        names = ["loss", "source_accuracy", "source_feature_norm"]
+        names = ["loss", *["source_accuracy", "source_feature_norm"] * self.needs_source]
         if self.uses_target:
             names += ["target_feature_norm", "target_entropy", "transfer_loss"]
         self.track_logs([*names, *self.extra_log_names])
@@ -92,23 +119,24 @@ class Method(TrainableModel):
         if isinstance(input_shape[0], tuple | list):
             input_shape = input_shape[0]
         self._image_shape = tuple(input_shape[1:])
-        features = self.backbone(keras.Input(self._image_shape))
-        if not isinstance(features, keras.KerasTensor):
-            raise ValueError(f"The backbone must have one output. Received: outputs={features}")
+        features = self._backbone_output(keras.Input(self._image_shape))
         parts = Parts(self.config, self.dtype_policy)
-        members = pooling_for(features.shape, self.dtype_policy) + self.bottleneck_layers(parts)
-        self.bottleneck = parts.sequence(members, name="bottleneck")
-        self.bottleneck.build((None, *features.shape[1:]))
-        self.output_layer = self.classifying_layer(parts, "logits")
-        self.output_layer.build(self.bottleneck.output_shape)
+        if not self._has_given_head:
+            members = pooling_for(features.shape, self.dtype_policy) + self.bottleneck_layers(parts)
+            self.bottleneck = parts.sequence(members, name="bottleneck")
+            self.bottleneck.build((None, *features.shape[1:]))
+            self.output_layer = self.classifying_layer(parts, "logits")
+            self.output_layer.build(self.bottleneck.output_shape)
         self.build_extras(parts)
 
     def call(self, inputs: Any, training: bool | None = None) -> Tensor:
         """Class probabilities of images, or of the source's images in a `(source, target)` pair."""
         if not isinstance(inputs, tuple | list):
             return ops.softmax(self.forward(inputs, training)["logits"])
+        if not training:
+            return ops.softmax(self.inference_logits(inputs))
         source, target = inputs
-        images = ops.concatenate([source, target]) if training and self.uses_target else source
+        images = ops.concatenate([source, target]) if self.uses_target else source
         return ops.softmax(self.forward(images, training)["logits"][: ops.shape(source)[0]])
 
     def classifier(self, domain: DomainName = "target") -> keras.Model:
@@ -116,7 +144,7 @@ class Method(TrainableModel):
         if not self.built:
             raise ValueError("The model has no weights yet: call it on some images, or fit it.")
         images = keras.Input(self._image_shape)
-        logits = self.output_layer(self.bottleneck(self.backbone(images)))
+        logits = self.output_layer(self.bottleneck(self._backbone_output(images)))
         softmax = keras.layers.Activation("softmax", dtype="float32", name="probabilities")
         return fold_transnorm(keras.Model(images, softmax(logits), name="classifier"), domain)
 
@@ -139,7 +167,9 @@ class Method(TrainableModel):
         return cls.guess_target is not Method.guess_target
 
     def get_config(self) -> dict[str, Any]:
+        head = [self.bottleneck, self.output_layer] if self._has_given_head else None
         return {
+            **({"head": keras.saving.serialize_keras_object(head)} if head else {}),
             "name": self.name,
             "dtype": self.dtype_policy.name,
             "backbone": keras.saving.serialize_keras_object(self.backbone),
@@ -149,8 +179,14 @@ class Method(TrainableModel):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        backbone = keras.saving.deserialize_keras_object(config["backbone"], custom_objects)
-        return cls(**config | {"backbone": backbone})
+        models = {name: config[name] for name in ("backbone", "head") if name in config}
+        return cls(**config | keras.saving.deserialize_keras_object(models, custom_objects))
+
+    def _backbone_output(self, images: Tensor, **training: bool | None) -> Tensor:
+        outputs = keras.tree.flatten(self.backbone(images, **training))
+        if len(outputs) != 1:
+            raise ValueError(f"The backbone must have one output. Received: outputs={outputs}")
+        return outputs[0]
 
     # The hooks.
 
@@ -212,18 +248,19 @@ class Method(TrainableModel):
     # What `TrainableModel` calls.
 
     def forward(self, images: Tensor, training: bool | None) -> Outputs:
-        features = self.bottleneck(self.backbone(images, training=training), training=training)
+        features = self._backbone_output(images, training=training)
+        features = self.bottleneck(features, training=training)
         logits = self.output_layer(features, training=training)
         return {"features": ops.cast(features, "float32"), "logits": ops.cast(logits, "float32")}
 
     def losses_and_logs(self, source: Outputs, target: Outputs) -> Logs:
         penalties = [ops.cast(ops.sum(penalty), "float32") for penalty in self.losses]
-        correct = keras.metrics.sparse_categorical_accuracy(source["labels"], source["logits"])
-        logs = {
-            "loss": sum(penalties, start=ops.mean(source["cross_entropy"])),
-            "source_accuracy": ops.mean(correct),
-            "source_feature_norm": ops.mean(feature_norms(source["features"])),
-        }
+        logs = {"loss": sum(penalties, start=ops.zeros((), "float32"))}
+        if source:
+            correct = keras.metrics.sparse_categorical_accuracy(source["labels"], source["logits"])
+            logs["loss"] += ops.mean(source["cross_entropy"])
+            logs["source_accuracy"] = ops.mean(correct)
+            logs["source_feature_norm"] = ops.mean(feature_norms(source["features"]))
         if not target:
             return logs
         logs["target_feature_norm"] = ops.mean(feature_norms(target["features"]))

@@ -20,6 +20,8 @@ from tfuda.types import Features
 _TARGET_IMAGES = 5_000
 _SOURCE_IMAGES = 10_000
 _PROPAGATION_STEPS = 20
+# Wider features, such as flattened maps, get approximate principal components.
+_WIDEST_EXACT = 2048
 _TINY = 1e-12
 
 
@@ -95,7 +97,13 @@ class PseudoLabeller:
         """Each example's coordinates, and each axis's spread."""
         points = _unit(np.sign(features) * np.abs(features) ** self.power)
         points -= points.mean(axis=0)
-        variances, axes = _leading_eigenvectors(self.components, points.T @ points)
+        if points.shape[1] <= _WIDEST_EXACT:
+            variances, axes = _leading_eigenvectors(self.components, points.T @ points)
+        else:
+            from sklearn.utils.extmath import randomized_svd
+
+            _, spreads, rows = randomized_svd(points, self.components, n_iter=2, random_state=0)
+            variances, axes = spreads**2, rows.T
         return (points @ axes).astype("float64"), np.sqrt(np.maximum(variances, 1e-6))
 
     def _cosines_to_prototypes(self, points: np.ndarray, weights: np.ndarray) -> np.ndarray:

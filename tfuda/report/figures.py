@@ -26,7 +26,7 @@ STYLE: dict[Any, Any] = {
 
 _WIDTH = 10
 _COLOURS = {"source": "#0072b2", "target": "#d55e00"}
-_MODELS = {"baseline": "Before: source only", "adapted": "After"}
+_MODELS = {"baseline": "Before", "adapted": "After"}
 _MOST_CONFUSED_CLASSES = 40
 _CURVE_PANELS = {
     "Loss": {"loss": "total", "transfer_loss": "transfer"},
@@ -36,7 +36,9 @@ _CURVE_PANELS = {
 }
 
 
-def training_curves(arrays: Arrays) -> Figure:
+def training_curves(arrays: Arrays) -> Figure | None:
+    if "curve_step" not in arrays:
+        return None
     panels = {
         title: drawn
         for title, curves in _CURVE_PANELS.items()
@@ -60,6 +62,7 @@ def feature_norms(arrays: Arrays) -> Figure:
     figure = Figure((_WIDTH, 2.6))
     for axes, (model, title) in zip(figure.subplots(1, 2), _MODELS.items(), strict=True):
         norms = {d: np.linalg.norm(arrays[f"{model}_{d}_features"], axis=1) for d in DOMAINS}
+        norms = {domain: values for domain, values in norms.items() if len(values)}
         bins = np.linspace(0, 1.05 * max(map(np.max, norms.values())) + 1e-6, 61)
         for domain, values in norms.items():
             label = f"{domain}, mean {values.mean():.1f}"
@@ -78,6 +81,8 @@ def embeddings(arrays: Arrays, num_classes: int) -> Figure:
         points = np.split(_embed(np.concatenate([source, target])), [len(source)])
         classes = arrays["source_labels"], arrays[f"{model}_classes"][: len(target)]
         for domain, where, labels, marker in zip(DOMAINS, points, classes, "ox", strict=True):
+            if not len(where):
+                continue
             look = {"s": 10, "alpha": 0.7, "linewidths": 0.8 * (marker == "x"), "marker": marker}
             column[0].scatter(*where.T, color=_COLOURS[domain], label=domain, **look)
             column[1].scatter(*where.T, color=palette[labels], **look)

@@ -55,6 +55,7 @@ def write_report(metrics: Metrics, diagnostics: Path, path: Path) -> None:
         is_own_baseline=summary.is_own_baseline(metrics),
         is_frozen=summary.is_frozen(metrics),
         fine_tuning=summary.fine_tuning_line(metrics),
+        on_the_source=summary.source_line(metrics),
         verdict=summary.verdict_heading(metrics),
         warnings=summary.warnings_about(metrics),
         pictures=pictures,

@@ -11,6 +11,7 @@ _SPELLINGS = {
     "auto": "Auto",
     "source_only": "Source only",
     "self_training": "Self-training",
+    "statistics": "Target statistics",
     "transnorm": "TransNorm",
     "adabn": "AdaBN",
     "autodial": "AutoDIAL",
@@ -19,7 +20,7 @@ _SPELLINGS = {
 
 def model_name(metrics: Metrics) -> str:
     if metrics["method"] == "source_only":
-        return _SPELLINGS["source_only"]
+        return "Unchanged model" if metrics.get("steps") == 0 else _SPELLINGS["source_only"]
     names = (metrics["method"], metrics["norm"])
     return " + ".join(_SPELLINGS.get(name, name.upper()) for name in names if name)
 
@@ -33,6 +34,8 @@ def short_name(location: str) -> str:
 
 
 def is_own_baseline(metrics: Metrics) -> bool:
+    if "model" in metrics["settings"]:
+        return metrics["method"] == "source_only"
     has_frozen_baseline = not is_frozen(metrics) and metrics["settings"].get("weights") != "none"
     return metrics["method"] == "source_only" and not has_frozen_baseline
 
@@ -69,7 +72,9 @@ def result_lines(metrics: Metrics) -> list[str]:
     lines = []
     if selection := metrics.get("selection"):
         chosen = next(c for c in selection["candidates"] if c["method"] == selection["chosen"])
-        lines.append(f"Chose {model_name(chosen)}. {selection['reason']}")
+        is_unchanged = chosen["steps"] == 0 and chosen["method"] == "source_only"
+        name = "to leave the model as it is" if is_unchanged else model_name(chosen)
+        lines.append(f"Chose {name}. {selection['reason']}")
     if line := fine_tuning_line(metrics):
         lines.append(line)
     if heading := verdict_heading(metrics):
@@ -79,11 +84,25 @@ def result_lines(metrics: Metrics) -> list[str]:
     lines += _headline(metrics)
     if metrics.get("ten_crop_accuracy") is not None:
         lines.append(f"With ten crops an image: {metrics['ten_crop_accuracy']:.1%}.")
-    return lines
+    return lines + list(filter(None, [source_line(metrics)]))
+
+
+def source_line(metrics: Metrics) -> str | None:
+    if not (source := metrics.get("source_accuracy")) or is_own_baseline(metrics):
+        return None
+    return (
+        f"On a sample of the source, your model scored {source['before']:.1%}, and the adapted one "
+        f"scores {source['after']:.1%}. `tfuda export --domain=source` serves those images at "
+        f"{source['exported_for_source']:.1%}."
+    )
 
 
 def _headline(metrics: Metrics) -> list[str]:
     accuracy, baseline = metrics["target_accuracy"], metrics["baseline"]
+    has_model = "model" in metrics["settings"]
+    before = "your model" if has_model else "the source-only baseline"
+    if is_own_baseline(metrics) and has_model:
+        return [] if accuracy is None else [f"Target accuracy: {accuracy:.1%} with {before}."]
     if is_own_baseline(metrics):
         if accuracy is None:
             return ["Source only: nothing was adapted, and the target has no labels to score."]
@@ -91,14 +110,14 @@ def _headline(metrics: Metrics) -> list[str]:
     if accuracy is None:
         return [
             "The target has no labels, so its accuracy is unknown.",
-            f"{model_name(metrics)} changed {metrics['predictions_changed']:.1%} of the "
-            "source-only baseline's predictions; mean confidence went from "
+            f"{model_name(metrics)} changed {metrics['predictions_changed']:.1%} of "
+            f"{before}'s predictions; mean confidence went from "
             f"{baseline['mean_confidence']:.0%} to {metrics['mean_confidence']:.0%}.",
         ]
     gain = 100 * (accuracy - baseline["target_accuracy"])
     return [
         f"Target accuracy: {accuracy:.1%} with {model_name(metrics)}, "
-        f"{baseline['target_accuracy']:.1%} for the source-only baseline: "
+        f"{baseline['target_accuracy']:.1%} for {before}: "
         f"a gain of {gain:+.1f} points."
     ]
 
@@ -115,7 +134,11 @@ def warnings_about(metrics: Metrics) -> list[str]:
             "narrow, try more --steps, a lower --transfer_weight, or another --method."
         )
     # Under auto, the reason for the choice has said so already.
-    if (absent := metrics["seemingly_absent_classes"]) and not metrics.get("selection"):
+    if (
+        (absent := metrics["seemingly_absent_classes"])
+        and metrics["source_images"]
+        and not metrics.get("selection")
+    ):
         warnings.append(
             f"The target seems to lack classes: the baseline rarely or never predicts "
             f"{len(absent)} of the {total} ({some_of(absent)}). If so, safn and hafn suit it; "

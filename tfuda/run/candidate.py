@@ -15,9 +15,11 @@ from tfuda.methods import Method
 from tfuda.report.summary import model_name
 from tfuda.run.classifier import Classifier
 from tfuda.run.inputs import Inputs
+from tfuda.run.network import batch_norms
 from tfuda.run.outcomes import SAMPLE_SIZE, Outcome, classify, with_input_of
 from tfuda.run.recipe import Recipe
 from tfuda.surgery.statistics import adabn
+from tfuda.surgery.transplant import transplant
 from tfuda.training.checkpoints import Curves
 from tfuda.training.resize import VIEWS
 from tfuda.types import DomainName
@@ -35,9 +37,15 @@ class Candidate:
     curves: Curves
     inputs: Inputs
 
-    def classifier(self, resize_to: int) -> Classifier:
-        front, names = self.inputs.front(self.recipe, "target"), self.inputs.task.class_names
-        return Classifier.assemble(front, self._model("target"), resize_to, names)
+    def classifier(self, resize_to: int, domain: DomainName = "target") -> Classifier:
+        own, names = self.inputs.own, self.inputs.task.class_names
+        if not own:
+            front = self.inputs.front(self.recipe, domain)
+            return Classifier.assemble(front, self._model(domain), resize_to, names)
+        # A model that was adapted without the source knows less of it than the original does.
+        if self.recipe.steps if self.method.needs_source else domain == "target":
+            own = dataclasses.replace(own, model=transplant(own.model, self._model(domain)))
+        return Classifier(own.model, names, resize_to, own)
 
     @functools.cached_property
     def target(self) -> Outcome:
@@ -50,9 +58,18 @@ class Candidate:
     @functools.cached_property
     def source(self) -> Outcome:
         """For a sample of the images that it trained on, under the source's statistics."""
-        return self._outcome(
-            "source", np.arange(len(self.inputs.task.training_labels))[:SAMPLE_SIZE]
-        )
+        if not self.inputs.task.source:
+            return Outcome(*(array[:0] for array in vars(self.target).values()))
+        return self._outcome("source", self._source_sample)
+
+    @functools.cached_property
+    def source_as_target(self) -> Outcome:
+        """For that sample, under the statistics of the model that is shipped."""
+        return self._outcome("source", self._source_sample, statistics="target")
+
+    @property
+    def _source_sample(self) -> np.ndarray:
+        return np.arange(len(self.inputs.task.training_labels))[:SAMPLE_SIZE]
 
     @functools.cached_property
     def held_out(self) -> tuple[np.ndarray, np.ndarray]:
@@ -75,12 +92,14 @@ class Candidate:
 
     @property
     def headline(self) -> dict[str, Any]:
-        return {"method": self.recipe.method, "norm": self.recipe.norm, "steps": self.recipe.steps}
+        has_norm = not self.inputs.own or batch_norms(self.inputs.own.model)
+        norm = self.recipe.norm if has_norm else None
+        return {"method": self.recipe.method, "norm": norm, "steps": self.recipe.steps}
 
     @property
     def summary(self) -> judgement.Summary:
         # In a warm start the teacher's guesses are all that self-training follows.
-        is_taught = self.recipe.warm_start and self.method.uses_target
+        is_taught = self.recipe.warm_start and self.method.uses_target and self.recipe.steps > 0
         return judgement.Summary(
             model_name(self.headline),
             self.method.spreads_predictions and not (is_taught and self.method.makes_guesses()),
@@ -99,18 +118,23 @@ class Candidate:
 
     def _fold(self, domain: DomainName) -> keras.Model:
         model = self.method.classifier(domain)
-        if self.recipe.norm != "adabn":
+        if self.recipe.norm != "adabn" or not self.method.needs_source:
             return model
         count = min(self.inputs.count(self.recipe, domain), _ADABN_IMAGES)
         chunks = np.array_split(np.arange(count), max(count // self.recipe.batch_size, 1))
         return adabn(model, map(self.inputs.reader(self.recipe, domain), chunks))
 
-    def _outcome(self, domain: DomainName, positions: np.ndarray, views: int = 1) -> Outcome:
+    def _outcome(
+        self,
+        domain: DomainName,
+        positions: np.ndarray,
+        views: int = 1,
+        statistics: DomainName | None = None,
+    ) -> Outcome:
         readers = [self.inputs.reader(self.recipe, domain, view) for view in range(views)]
         size = batch_size_for_inference(self.recipe, self.inputs)
-        return classify(
-            self._function(domain), readers, positions, size, f"Classifying the {domain}"
-        )
+        function = self._function(statistics or domain)
+        return classify(function, readers, positions, size, f"Classifying the {domain}")
 
 
 def batch_size_for_inference(recipe: Recipe, inputs: Inputs) -> int:

@@ -12,8 +12,10 @@ from tfuda.methods.neighbours import agreement, nearest_neighbours
 from tfuda.run.candidate import Candidate
 from tfuda.run.fit import Workplace, fit
 from tfuda.run.inputs import Inputs
+from tfuda.run.network import batch_norms, has_statistics_to_adapt
 from tfuda.run.outcomes import NotFiniteError
 from tfuda.run.recipe import Plan, Recipe
+from tfuda.run.teacher import Witness
 from tfuda.training.loop import DivergedError
 
 logger = logging.getLogger(__name__)
@@ -43,6 +45,8 @@ def choose(plan: Plan, inputs: Inputs, place: Workplace) -> Choice:
     if not plan.trials:
         (recipe,) = plan.finals.values()
         return Choice(fit(recipe, inputs, place))
+    if inputs.own:
+        return _choose_for_own_model(plan, inputs, place)
     trials = tuple(fit(recipe, inputs, place, name) for name, recipe in plan.trials.items())
     index, reason = _decide(place, lambda: _best_of(trials)) if len(trials) > 1 else (0, "")
     best = trials[index]
@@ -54,13 +58,41 @@ def choose(plan: Plan, inputs: Inputs, place: Workplace) -> Choice:
     if not final.warm_start:
         return dataclasses.replace(choice, model=fit(final, inputs, place))
 
+    head, witnesses = _head_for(final, best, trials), [Witness(best.method, "target", best.recipe)]
+    if final.layer_norm != "bn" and batch_norms(inputs.backbone.model):
+        # The target's statistics make its features look like the source's to the head.
+        shifted = dataclasses.replace(best.recipe, target_statistics=True)
+        witnesses.append(Witness(head.method, "source", shifted))
     try:
-        tuned = fit(final, inputs, place, head=_head_for(final, best, trials), first_teacher=best)
+        tuned = fit(final, inputs, place, head=head, witnesses=witnesses)
     except DivergedError as error:
         return dataclasses.replace(choice, fine_tuning_reason=f"{_DIVERGED} {error}")
     keeps, why = _decide(place, lambda: _is_fine_tuning_better(tuned, best))
     is_finite = not why.startswith(_DIVERGED)
     return Choice(tuned if keeps else best, trials, best, reason, tuned if is_finite else None, why)
+
+
+def _choose_for_own_model(plan: Plan, inputs: Inputs, place: Workplace) -> Choice:
+    trials = tuple(
+        fit(recipe, inputs, place, name)
+        for name, recipe in plan.trials.items()
+        if not recipe.target_statistics or has_statistics_to_adapt(recipe, inputs)
+    )
+    (final,) = plan.finals.values()
+    # Where the source is trained on, only a norm that keeps the domains apart can follow them.
+    follows = final.layer_norm != "bn" or not METHODS[final.method].needs_source
+    witnesses = [Witness(t.method, "target", t.recipe) for t in (trials if follows else trials[:1])]
+    try:
+        trained = fit(final, inputs, place, witnesses=witnesses)
+        if not plan.compares_final:
+            return Choice(trained, trials[:1])
+        trials += (trained,)
+    except DivergedError as error:
+        if not plan.compares_final:
+            raise
+        logger.warning(f"Leaving {final.method} out of the choice. {error}")
+    index, reason = _decide(place, lambda: _best_of(trials))
+    return Choice(trials[index], trials, trials[index], reason)
 
 
 def baseline_of(choice: Choice, plan: Plan, inputs: Inputs, place: Workplace) -> Candidate:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import keras
 import numpy as np
@@ -14,9 +14,9 @@ from tfuda.progress import format_duration
 from tfuda.run.candidate import Candidate
 from tfuda.run.folder import RunFolder
 from tfuda.run.inputs import STATISTICS_BATCH, STATISTICS_IMAGES, Inputs
-from tfuda.run.network import batch_norms, prepared_network, trainable_network
+from tfuda.run.network import prepared_network, trainable_network
 from tfuda.run.recipe import Recipe
-from tfuda.run.teacher import ROUNDS, Teacher
+from tfuda.run.teacher import ROUNDS, Teacher, Witness
 from tfuda.training.batches import Batches
 from tfuda.training.devices import Devices, has_gpu
 from tfuda.training.loop import Loop
@@ -45,29 +45,38 @@ def fit(
     place: Workplace,
     name: str = "",
     head: Candidate | None = None,
-    first_teacher: Candidate | None = None,
+    witnesses: Sequence[Witness] = (),
 ) -> Candidate:
     """Trains by `recipe`, from its last checkpoint if it has one.
 
     Args:
         name: The subfolder for its checkpoints and curves.
-        head, first_teacher: For a warm start: whose head it begins with, and whose guesses.
+        head, witnesses: For a warm start: whose head it begins with, and whose guesses.
     """
     keras.utils.set_random_seed(recipe.config.seed)
+    needs_source = METHODS[recipe.method].needs_source
     batches, teacher = _plain_batches(recipe, inputs), None
-    if first_teacher and batches.read_target:
+    if witnesses and recipe.method != "source_only":
         teacher = Teacher(inputs, batches.target_count, place.devices)
-        keeps_domains_apart = recipe.layer_norm != "bn" and batch_norms(inputs.backbone.model)
-        teacher.begin_with(first_teacher, head if keeps_domains_apart else None)
+        first = teacher.begin_with(witnesses)
+        if not needs_source:
+            # With no source to hold it in place, the network starts as its teacher.
+            starts_anew = first.recipe.target_statistics
+            norm = recipe.norm if starts_anew else "bn"
+            recipe = dataclasses.replace(recipe, target_statistics=starts_anew, norm=norm)
 
     def taught() -> Batches:
         if teacher is None:
             return batches
         likely, guesses, _ = teacher.opinion
+        if not needs_source:
+            return dataclasses.replace(batches, labels=guesses)
         return dataclasses.replace(batches, guesses=guesses, likely_classes=likely)
 
-    network = prepared_network(recipe, inputs, _source_sample(recipe, inputs, taught()))
-    method = _build_method(recipe, network, len(inputs.task.class_names), place, head)
+    network = prepared_network(recipe, inputs, _sample(recipe, inputs, taught()))
+    method = _build_method(recipe, network, inputs, place, head)
+    if not recipe.steps:
+        return Candidate(recipe, method, {}, inputs)
     if teacher is None and method.makes_guesses():
         batches = dataclasses.replace(batches, guesses=method.guess_target(inputs.features(recipe)))
 
@@ -104,33 +113,42 @@ def _plain_batches(recipe: Recipe, inputs: Inputs) -> Batches:
     def stored(domain: DomainName) -> Reader:
         return inputs.reader(recipe, domain) if is_cached else inputs.task.images(domain).read
 
+    first, count = _first_domain(recipe), inputs.count(recipe, "target")
     return Batches(
-        stored("source"),
-        inputs.task.training_labels,
-        None if recipe.method == "source_only" else stored("target"),
-        inputs.count(recipe, "target"),
+        stored(first),
+        inputs.task.training_labels if first == "source" else np.full(count, -1),
+        stored("target") if first == "source" and recipe.method != "source_only" else None,
+        count,
         recipe.batch_size,
         recipe.config.seed or 0,
-        recipe.balance_source,
+        recipe.balance_source and first == "source",
         None if is_cached else recipe.augmentation,
     )
 
 
-def _source_sample(recipe: Recipe, inputs: Inputs, batches: Batches) -> Iterator[np.ndarray]:
+def _first_domain(recipe: Recipe) -> DomainName:
+    """Without the source, batches are of the target, with its guesses for labels."""
+    return "source" if METHODS[recipe.method].needs_source and recipe.steps else "target"
+
+
+def _sample(recipe: Recipe, inputs: Inputs, batches: Batches) -> Iterator[np.ndarray]:
     """Centre crops, with the class shares that training will have."""
     sample, _ = dataclasses.replace(batches, batch_size=STATISTICS_BATCH).samplers()
     for step in range(STATISTICS_IMAGES // STATISTICS_BATCH):
-        yield inputs.reader(recipe, "source")(sample(step))
+        yield inputs.reader(recipe, _first_domain(recipe))(sample(step))
 
 
 def _build_method(
-    recipe: Recipe, network: keras.Model, classes: int, place: Workplace, head: Candidate | None
+    recipe: Recipe, network: keras.Model, inputs: Inputs, place: Workplace, head: Candidate | None
 ) -> Method:
     parameters = dataclasses.asdict(recipe.config)
     if head:
         parameters["norm"] = head.method.config.norm
     with place.devices.strategy.scope():
         network = trainable_network(recipe, network)
+        if inputs.own:
+            network, *parameters["head"] = network.layers[1:]
+        classes = len(inputs.task.class_names)
         method = METHODS[recipe.method](network, classes, dtype=recipe.precision, **parameters)
         method.compile(jit_compile="auto" if place.xla is None else place.xla)
     if head:

@@ -11,10 +11,14 @@ from typing import Any
 
 import filelock
 import keras
+import numpy as np
 
+from tfuda.backbones.own_classifier import OwnClassifier
 from tfuda.errors import InputError, first_line
 from tfuda.files import remove_partial_files, staged
 from tfuda.run.classifier import Classifier
+from tfuda.surgery.transplant import transplant
+from tfuda.types import DomainName
 
 FORMAT_VERSION = 1
 
@@ -27,6 +31,8 @@ class RunFolder:
         self.flags = self.path / "run.flags"
         self.metrics = self.path / metrics
         self.model = self.path / "model.keras"
+        self.model_input = self.path / "model_input.json"
+        self.source_weights = self.path / "source_weights.npz"
         self.predictions = self.path / "predictions.csv"
         self.spot_check = self.path / "spot_check.csv"
         self.skipped = self.path / "skipped.csv"
@@ -60,7 +66,7 @@ class RunFolder:
         if self.is_finished or (self._identity.exists() and self.flags.exists()):
             return
         paths = [self.model, self.predictions, self.spot_check, self.skipped, self.diagnostics]
-        paths += [self.report, self.tensorboard]
+        paths += [self.report, self.tensorboard, self.model_input, self.source_weights]
         if self.flags.exists() and self.flags.read_bytes() != _encoded(flags):
             paths.append(self.flags)
         for path in filter(os.path.lexists, paths):
@@ -96,9 +102,30 @@ class RunFolder:
             raise InputError(f"{self.path} holds no finished run. {advice}")
         return _read_json(self.metrics, ("class_names", "settings", "fingerprints"), self._repair)
 
-    def write_classifier(self, classifier: Classifier) -> None:
+    def write_classifier(self, classifier: Classifier, for_source: Classifier) -> None:
+        """Of the source's model, only the weights that differ are kept, by their positions."""
+        if own := classifier.own:
+            form = {"image_size": own.image_size, "pixel_range": own.pixel_range}
+            write_json(self.model_input, form | {"resize_to": classifier.resize_to})
+        model, other = classifier.stored, for_source.stored
+        if len(other.weights) != len(model.weights):
+            other = transplant(model, other)
+        pairs = enumerate(zip(model.get_weights(), other.get_weights(), strict=True))
+        differing = {str(i): new for i, (old, new) in pairs if not np.array_equal(old, new)}
+        with staged(self.source_weights) as partial:
+            np.savez(partial, allow_pickle=False, format_version=FORMAT_VERSION, **differing)
         with staged(self.model) as partial:
-            classifier.model.save(partial)
+            model.save(partial)
+
+    def read_model_input(self) -> dict[str, Any] | None:
+        """How `model.keras` takes images, if it is the user's own model."""
+        if not self.model_input.exists() and not (
+            self.is_finished and "model" in self.read_metrics()["settings"]
+        ):
+            return None
+        return _read_json(
+            self.model_input, ("image_size", "pixel_range", "resize_to"), self._repair
+        )
 
     def check_model_is_whole(self) -> None:
         """The zip format's checksums tell, where Keras would load changed weights in silence."""
@@ -111,13 +138,29 @@ class RunFolder:
         state = "damaged" if self.model.exists() else "missing"
         raise InputError(f"{self.model} is {state}. {self._repair}")
 
-    def read_classifier(self, class_names: list[str]) -> Classifier:
+    def read_classifier(self, class_names: list[str], domain: DomainName = "target") -> Classifier:
         self.check_model_is_whole()
         try:
             model = keras.saving.load_model(self.model, compile=False, safe_mode=True)
         except Exception as error:
             raise InputError(f"{self.model} cannot be loaded: {first_line(error)}") from error
-        return Classifier(model, class_names)
+        if domain == "source":
+            self._load_source_weights(model)
+        if form := self.read_model_input():
+            own = OwnClassifier(model, str(self.model), form["image_size"], form["pixel_range"])
+            return Classifier(model, class_names, form["resize_to"], own)
+        return Classifier(model, class_names, model.get_layer("resize").height)
+
+    def _load_source_weights(self, model: keras.Model) -> None:
+        try:
+            with np.load(self.source_weights, allow_pickle=False) as stored:
+                for position in filter(str.isdecimal, stored):
+                    model.weights[int(position)].assign(stored[position])
+        except (EOFError, IndexError, OSError, ValueError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{self.source_weights} is missing or damaged; the first release wrote none. "
+                f"{self._repair}"
+            ) from error
 
     @property
     def _repair(self) -> str:

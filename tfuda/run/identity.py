@@ -13,7 +13,8 @@ from tfuda.config.settings import Settings
 from tfuda.errors import InputError
 from tfuda.methods import METHODS
 from tfuda.run.folder import RunFolder
-from tfuda.run.task import AnswerKey, Task
+from tfuda.run.inputs import Inputs
+from tfuda.run.task import AnswerKey
 
 # Only a finished run has used the target's labels.
 _LABELS = "target's labels"
@@ -25,14 +26,14 @@ def run_name(settings: Settings) -> str:
         return re.sub(r"\W+", "_", path.parent.name if path.name == "images" else path.stem)[:30]
 
     digest = _sha256(json.dumps(settings.identity(), sort_keys=True).encode())
-    task = f"{short(settings.source)}-to-{short(settings.target)}"
+    task = f"{short(settings.source or settings.model or '')}-to-{short(settings.target)}"
     return "-".join(filter(None, (task, settings.method, settings.norm, digest[:8])))
 
 
-def fingerprints(
-    settings: Settings, task: Task, key: AnswerKey, backbone: Backbone
-) -> dict[str, str]:
+def fingerprints(settings: Settings, inputs: Inputs, key: AnswerKey) -> dict[str, str]:
     """Content hashes of all that the settings name, used to detect a changed run."""
+    task, backbone = inputs.task, inputs.backbone
+    is_file = not inputs.own and kind_of(settings.backbone) == "file"
     names = "\n".join(task.class_names).encode(errors="backslashreplace")
     source = task.source.digests.tobytes() + task.source_labels.tobytes() + names
     hashes = {
@@ -40,7 +41,8 @@ def fingerprints(
         "target's images": _sha256(task.target.digests.tobytes()),
         _LABELS: _sha256(key.labels.astype("int32").tobytes()),
         "backbone's weights": settings.is_pretrained and backbone.weights_fingerprint,
-        "backbone's layers": kind_of(settings.backbone) == "file" and backbone.fingerprint,
+        "backbone's layers": is_file and backbone.fingerprint,
+        "model": inputs.own and Backbone(inputs.own.classifier).fingerprint,
         "plugin": plugin_digest(settings.method),
     }
     return {name: digest for name, digest in hashes.items() if digest}
@@ -86,7 +88,9 @@ def check_identity(folder: RunFolder, settings: Settings, hashes: dict[str, str]
 def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
     """Files are compared by their contents, so they may move."""
     return {
-        name: "a file" if name in ("backbone", "weights") and os.path.isabs(value) else value
+        name: "a file"
+        if name in ("backbone", "weights", "model") and os.path.isabs(value)
+        else value
         for name, value in settings.items()
         if name not in ("source", "target")
     }

@@ -9,6 +9,7 @@ import numpy as np
 from tfuda import progress
 from tfuda.backbones import Backbone
 from tfuda.backbones.inference import compiled, inference_batch_size
+from tfuda.backbones.own_classifier import OwnClassifier
 from tfuda.data.store.cache import Cache, format_size
 from tfuda.data.store.images import Images
 from tfuda.data.store.rows import RowFile, bytes_needed, writing_rows
@@ -30,9 +31,21 @@ _THUMBNAIL_SIZE = (16, 16)
 
 
 class Inputs:
-    """A task as one backbone sees it. All the fits of a run share one, and so its features."""
+    """A task as one backbone sees it. All the fits of a run share one, and so its features.
 
-    def __init__(self, task: Task, backbone: Backbone, is_pretrained: bool, cache: Cache) -> None:
+    Attributes:
+        own: The user's classifier, if the backbone is its first part.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        backbone: Backbone,
+        is_pretrained: bool,
+        cache: Cache,
+        own: OwnClassifier | None = None,
+    ) -> None:
+        self.own = own
         self.task = task
         self.backbone = backbone
         self.is_pretrained = is_pretrained
@@ -48,7 +61,7 @@ class Inputs:
 
     def front(self, recipe: Recipe, domain: DomainName) -> Backbone | None:
         """The frozen layers before the method's own network, whose outputs are cached."""
-        if recipe.target_statistics and domain == "target":
+        if recipe.target_statistics and domain == "target" and not self.own:
             key: tuple = ("statistics", recipe.target_share)
             if key not in self._fronts:
                 source, target = (self._crops(domain, recipe) for domain in ("source", "target"))

@@ -6,19 +6,25 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+import keras
+
 from tfuda.backbones import Backbone, load_backbone
+from tfuda.config.class_names import split_names
 from tfuda.config.defaults import DEFAULTS_VERSION
 from tfuda.config.flagfiles import format_flags
-from tfuda.config.resolve import complete, resolve_leniently
+from tfuda.config.resolve import complete, ignored, resolve_leniently
 from tfuda.config.settings import Settings
 from tfuda.data.readers.find import find_images
 from tfuda.data.readers.listing import Listing
 from tfuda.data.store.cache import Cache
+from tfuda.errors import InputError
 from tfuda.run.choice import Choice, choose
 from tfuda.run.fit import Watcher, Workplace
 from tfuda.run.folder import RunFolder
+from tfuda.run.given_model import GivenModel, class_names_of, fitted_to, open_model
 from tfuda.run.identity import check_identity, fingerprints, run_name
 from tfuda.run.inputs import Inputs
+from tfuda.run.network import has_statistics_to_adapt
 from tfuda.run.planning import plan_of
 from tfuda.run.protocols import apply_protocols
 from tfuda.run.task import AnswerKey, Task, check_source, load_task
@@ -28,18 +34,34 @@ from tfuda.training.devices import Devices
 class Loader:
     """Finds and loads what settings name. The jobs that share one load each thing once."""
 
-    def __init__(self, in_memory: Mapping[str, Listing] | None = None) -> None:
+    def __init__(
+        self, in_memory: Mapping[str, Listing] | None = None, model: keras.Model | None = None
+    ) -> None:
+        self._model = functools.cache(functools.partial(open_model, model=model))
         self._listings = dict(in_memory or {})
         self._backbone = functools.cache(load_backbone)
         self._tasks: dict[tuple, tuple[Task, AnswerKey]] = {}
 
-    def listings(self, s: Settings) -> tuple[Listing, Listing]:
-        for location in (s.source, s.target):
+    def listings(self, s: Settings) -> tuple[Listing | None, Listing]:
+        for location in filter(None, (s.source, s.target)):
             if location not in self._listings:
                 self._listings[location] = find_images(location, s.data_dir, cache_of(s))
-        return self._listings[s.source], self._listings[s.target]
+        return self._listings.get(s.source), self._listings[s.target]
+
+    def model(self, s: Settings) -> GivenModel | None:
+        # What was typed, because the size that a run fills in comes from the model.
+        return self._model(s.model, s.given.get("image_size"), s.pixel_range) if s.model else None
+
+    def class_names(self, s: Settings) -> list[str] | None:
+        """Those of the user's own model."""
+        typed = split_names(s.class_names) if s.class_names else None
+        return (
+            class_names_of(given, typed, self.listings(s)[0]) if (given := self.model(s)) else None
+        )
 
     def backbone(self, s: Settings) -> Backbone:
+        if given := self.model(s):
+            return given.classifier.backbone
         # Only fresh weights depend on the seed, so runs with other seeds can share the rest.
         seed = 0 if s.is_pretrained else s.seed
         return self._backbone(
@@ -48,10 +70,11 @@ class Loader:
 
     def task(self, s: Settings) -> tuple[Task, AnswerKey]:
         """The whole task, before any protocol narrows it."""
-        key = s.source, s.target, s.resize_to
+        key = s.source, s.target, s.resize_to, s.model, s.class_names
         if key not in self._tasks:
-            listings = self.listings(s)
-            self._tasks[key] = load_task(*listings, s.resize_to, cache_of(s), s.skip_bad_images)
+            self._tasks[key] = load_task(
+                *self.listings(s), s.resize_to, cache_of(s), s.skip_bad_images, self.class_names(s)
+            )
         return self._tasks[key]
 
 
@@ -68,8 +91,14 @@ class Job:
         # A cluster must be joined before TensorFlow runs its first operation.
         self.devices = Devices(settings.strategy)
         self.loader = loader
-        check_source(loader.listings(settings)[0])
+        if source := loader.listings(settings)[0]:
+            check_source(source)
         self.backbone = loader.backbone(settings)
+        loader.class_names(settings)
+        if (given := loader.model(settings)) and given.had_frozen_backbone:
+            frozen = resolve_leniently({"freeze_backbone": True} | settings.given)
+            # A flag that only fine-tuning takes asks for it.
+            settings = frozen if ignored(frozen) <= ignored(settings) else settings
         self.settings = self._under_its_own_defaults(settings, folder_named)
         self.folder = folder_named(run_name(self.settings))
         self.plan = plan_of(self.settings)
@@ -83,8 +112,16 @@ class Job:
     def load(self) -> None:
         settings = self.settings
         task, self.key = apply_protocols(settings, *self.loader.task(settings))
-        self.inputs = Inputs(task, self.backbone, settings.is_pretrained, cache_of(settings))
-        self.hashes = fingerprints(settings, task, self.key, self.backbone)
+        own = fitted_to(given, task) if (given := self.loader.model(settings)) else None
+        backbone = own.backbone if own else self.backbone
+        self.inputs = Inputs(task, backbone, settings.is_pretrained, cache_of(settings), own)
+        self.hashes = fingerprints(settings, self.inputs, self.key)
+        final = self.plan.finals.get("statistics")
+        if final and not has_statistics_to_adapt(final, self.inputs):
+            raise InputError(
+                "--method=statistics needs batch normalization that is not frozen, and the model "
+                "has none. Leave --method out."
+            )
 
     def check_folder(self) -> None:
         self.folder.check_nothing_is_in_the_way(format_flags(self.settings))

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import keras
 from keras.layers import BatchNormalization
 
+from tfuda.backbones.model_file import GREY
 from tfuda.errors import InputError
 from tfuda.run.inputs import Inputs
 from tfuda.run.recipe import Recipe
@@ -14,42 +15,74 @@ from tfuda.surgery.graph import all_layers
 from tfuda.surgery.replace import replace_batchnorm_with
 from tfuda.surgery.rescale import rescale_kernels
 from tfuda.surgery.rewrite import rewrite
-from tfuda.surgery.statistics import anchor_batchnorm
+from tfuda.surgery.statistics import adabn, anchor_batchnorm
 from tfuda.types import Tensor
 
 logger = logging.getLogger(__name__)
 
 
-def prepared_network(recipe: Recipe, inputs: Inputs, source: Iterable[Tensor]) -> keras.Model:
+def prepared_network(recipe: Recipe, inputs: Inputs, sample: Iterable[Tensor]) -> keras.Model:
     """What follows `inputs.front`, ready to be copied by `trainable_network`.
 
     Args:
-        source: Batches of the source, as the network takes them. Only a warm start reads them.
+        sample: Batches of what it will be trained on, as it takes them, for new statistics.
     """
+    network = whole_network(recipe, inputs)
+    if not (recipe.warm_start and batch_norms(network)):
+        return network
+    try:
+        if recipe.target_statistics:
+            network = adabn(network, sample, alpha=recipe.norm == "transnorm")
+        elif recipe.steps:
+            network = anchor_batchnorm(network, sample)
+        return rescale_kernels(network) if recipe.steps else network
+    except ValueError as error:
+        instead = "" if inputs.own else "--nowarm_start or "
+        raise InputError(f"{error} Or pass {instead}--freeze_backbone.") from error
+
+
+def whole_network(recipe: Recipe, inputs: Inputs) -> keras.Model:
+    """A view of what follows `inputs.front`. The user's own head is its last two layers."""
+    backbone = _backbone_after_the_front(recipe, inputs)
+    if not inputs.own:
+        return backbone
+    parts = [backbone, *inputs.own.head]
+    if not all(part.trainable_weights for part in (backbone, parts[-1]) if part.weights):
+        # A part that is to learn, but was saved wholly frozen, is thawed.
+        parts = [part if part.trainable_weights else _thawed(part) for part in parts]
+    start = tensor = keras.Input(backbone.inputs[0].shape[1:])
+    for part in parts:
+        tensor = part(tensor)
+    return keras.Model(start, tensor)
+
+
+def _thawed(model: keras.Model) -> keras.Model:
+    copy = rewrite(model)
+    for layer in all_layers(copy):
+        layer.trainable = layer.name != GREY
+    return copy
+
+
+def _backbone_after_the_front(recipe: Recipe, inputs: Inputs) -> keras.Model:
     network = inputs.backbone.model
     if recipe.freeze_backbone:
         features = keras.Input(network.output_shape[1:])
         return keras.Model(features, keras.layers.Identity()(features), name="cached_features")
-    if recipe.train_from:
-        layer = inputs.backbone.cut_point(recipe.train_from)
-        if inputs.front(recipe, "source"):
-            network = after(network, layer)
-        else:
-            position, network = graph_layers(network).index(layer), rewrite(network)
-            for early in all_layers(cut(network, graph_layers(network)[position])):
-                if not isinstance(early, keras.Model):
-                    early.trainable = False
-    if not (recipe.warm_start and batch_norms(network)):
+    if not recipe.train_from:
         return network
-    try:
-        return rescale_kernels(anchor_batchnorm(network, source))
-    except ValueError as error:
-        raise InputError(f"{error} Or pass --nowarm_start or --freeze_backbone.") from error
+    layer = inputs.backbone.cut_point(recipe.train_from)
+    if inputs.front(recipe, "source"):
+        return after(network, layer)
+    position, network = graph_layers(network).index(layer), rewrite(network)
+    for early in all_layers(cut(network, graph_layers(network)[position])):
+        if not isinstance(early, keras.Model):
+            early.trainable = False
+    return network
 
 
 def trainable_network(recipe: Recipe, network: keras.Model) -> keras.Model:
     """A copy with the recipe's norm and precision, so that the backbone is never trained."""
-    if recipe.freeze_backbone:
+    if recipe.freeze_backbone and not network.weights:
         return network
     original, norm = network, recipe.layer_norm
     if norm != "bn" and batch_norms(network):
@@ -61,7 +94,7 @@ def trainable_network(recipe: Recipe, network: keras.Model) -> keras.Model:
             raise InputError(f"{error} Or pass --norm=bn or --freeze_backbone.") from error
     elif norm != "bn":
         name = "TransNorm" if recipe.norm == "transnorm" else "AutoDIAL"
-        logger.info(f"The backbone has no batch normalization, so only the head gets {name}.")
+        logger.info(f"The backbone has no batch normalization, so only a new head gets {name}.")
     if network is original or recipe.precision != "float32":
         network = rewrite(network, dtype=recipe.precision)
     if not network.trainable_weights:
@@ -73,6 +106,10 @@ def trainable_network(recipe: Recipe, network: keras.Model) -> keras.Model:
         # At Keras Applications' 0.99 or 0.999, a short run's statistics would lag far behind.
         layer.momentum = min(layer.momentum, 0.9)
     return network
+
+
+def has_statistics_to_adapt(recipe: Recipe, inputs: Inputs) -> bool:
+    return any(norm.trainable for norm in batch_norms(whole_network(recipe, inputs)))
 
 
 def batch_norms(model: keras.Model) -> list[keras.Layer]:

@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from tfuda.backbones import Backbone
+from tfuda.config.class_names import join_names
 from tfuda.data.readers.in_memory import IN_MEMORY, list_in_memory
 from tfuda.data.readers.listing import Listing
 from tfuda.data.store.cache import Cache, default_cache_dir
@@ -29,8 +30,11 @@ def name_objects(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Listi
             listing = list_in_memory(given[domain], domain, cache)
             given[domain] = f"{IN_MEMORY}{domain}-{_digest(listing)}"
             listings[given[domain]] = listing
-    if isinstance(given.get("backbone"), keras.Model):
-        given["backbone"] = _saved(given["backbone"], cache)
+    for name in ("backbone", "model"):
+        if isinstance(given.get(name), keras.Model):
+            given[name] = _saved(given[name], name, cache)
+    if not isinstance(given.get("class_names"), str | os.PathLike | None):
+        given["class_names"] = join_names(given["class_names"])
     return given, listings
 
 
@@ -44,12 +48,12 @@ def _digest(listing: Listing) -> str:
     return f"{total % 16**8:08x}"
 
 
-def _saved(model: keras.Model, cache: Cache) -> Path:
-    """The run's own model has to load from a file, so the backbone is put to that test first."""
+def _saved(model: keras.Model, name: str, cache: Cache) -> Path:
+    """The run's own model has to load from a file, so this one is put to that test first."""
     try:
         with cache.entry("models", Backbone(model).fingerprint) as entry:
-            with staged(entry / "backbone.keras") as partial:
+            with staged(entry / f"{name}.keras") as partial:
                 model.save(partial)
-            return entry / "backbone.keras"
+            return entry / f"{name}.keras"
     except (NotImplementedError, TypeError, ValueError) as error:
-        raise InputError(f"The backbone cannot be saved: {first_line(error)}") from error
+        raise InputError(f"The {name} cannot be saved: {first_line(error)}") from error

@@ -20,6 +20,8 @@ _SHARED = (
 
 
 def plan_of(settings: Settings) -> Plan:
+    if settings.model:
+        return _own_model_plan(settings)
     # A pretrained backbone's frozen features are good enough to compare methods on.
     tries_frozen = settings.is_pretrained and not settings.freeze_backbone
     if settings.method == "source_only" and not tries_frozen:
@@ -32,6 +34,26 @@ def plan_of(settings: Settings) -> Plan:
         frozen = _trial(settings, settings.method, _shared_with_the_frozen_head(settings))
         trials["baseline" if frozen == baseline else "frozen"] = frozen
     return Plan(baseline, trials, {settings.method: _recipe(settings)})
+
+
+def _own_model_plan(settings: Settings) -> Plan:
+    def with_method(method: str, **changes: Any) -> Recipe:
+        recipe = _recipe(resolve_leniently(settings.applicable() | {"method": method} | changes))
+        is_trained = method not in ("source_only", "statistics")
+        return dataclasses.replace(
+            recipe, steps=recipe.steps * is_trained, target_statistics=method == "statistics"
+        )
+
+    baseline = with_method("source_only")
+    if settings.method == "source_only":
+        return Plan(baseline, {}, {"source_only": baseline})
+    norm = "transnorm" if settings.norm in (None, "transnorm") else "adabn"
+    trials = {"baseline": baseline, "statistics": with_method("statistics", norm=norm, alpha=None)}
+    if settings.method == "statistics":
+        return Plan(baseline, {}, {"statistics": trials["statistics"]})
+    is_auto = settings.method == "auto"
+    method = ("self_training" if settings.source else "shot") if is_auto else settings.method
+    return Plan(baseline, trials, {method: with_method(method)}, compares_final=is_auto)
 
 
 def _auto_plan(settings: Settings, baseline: Recipe, tries_frozen: bool) -> Plan:
@@ -80,8 +102,8 @@ def _trial(settings: Settings, method: str, also_shared: Collection[str]) -> Rec
 
 def _recipe(s: Settings) -> Recipe:
     method = METHODS[s.method]
-    # AdaBN differs from batch normalization only after training.
-    layer_norm = "bn" if s.norm == "adabn" else s.norm
+    # AdaBN changes the batch norms after training; without the source, alpha does so before it.
+    layer_norm = "bn" if s.norm == "adabn" or not method.needs_source else s.norm
     layer_norm = f"transnorm:{s.alpha}" if s.alpha in ABLATIONS else layer_norm
     config = method.Config(
         **dict(s.parameters),

@@ -8,6 +8,7 @@ from typing import Any
 
 from tfuda.export.export import EXTRAS, export_version, versions
 from tfuda.run.folder import RunFolder
+from tfuda.types import DomainName
 
 _ORIGIN = "origin.json"
 
@@ -31,6 +32,7 @@ def publish(
     export_dir: Path,
     recorded: str | None = None,
     always: bool = False,
+    domain: DomainName = "target",
 ) -> Path:
     """Returns the version that holds the run's model, and writes one if none does, or `always`.
 
@@ -38,12 +40,13 @@ def publish(
         recorded: The version that `metrics.json` names. Release 1 left no other trace in it.
     """
     origin = _origin(folder)
+    origin["model"] += "" if domain == "target" else f":{domain}"
     for version in [] if always else reversed(versions(export_dir)):
         stored = _read(version, _ORIGIN)
         is_recorded = recorded and not stored and version.resolve() == Path(recorded).resolve()
         if is_recorded or (stored and stored.get("model") == origin["model"]):
             return version
-    model = folder.read_classifier(class_names).model
+    model = folder.read_classifier(class_names, domain).model
     return export_version(model, export_dir, class_names, {_ORIGIN: origin})
 
 

@@ -13,6 +13,8 @@ class Recipe:
 
     Attributes:
         config: The method's parameters, with the head's norm.
+        steps: 0 leaves the user's own model untrained.
+        target_statistics: For that model, whether the trained part starts with the target's.
         layer_norm: What the backbone's batch norms become while they train.
     """
 
@@ -42,8 +44,11 @@ class Plan:
             that a warm start goes on from. The best is chosen without target labels.
         finals: For each trial's method, what is fitted if that trial is chosen; without trials,
             the run's one recipe. Empty where the chosen trial is the result.
+        compares_final: For `--model`, whose trials are not trained: whether they compete with
+            the one final recipe, or only teach it.
     """
 
     baseline: Recipe
     trials: Mapping[str, Recipe]
     finals: Mapping[str, Recipe]
+    compares_final: bool = False

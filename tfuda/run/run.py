@@ -34,7 +34,7 @@ def train(**settings: Any) -> dict[str, Any]:
     """Runs `tfuda train` from Python, with the flags' names as keywords.
 
     `source` and `target` may also be arrays or datasets, with pixels from 0 to 255 or from 0 to 1,
-    and `backbone` a Keras model, which is left as it is.
+    and `backbone` or `model` a Keras model, which is left as it is.
 
     Returns:
         The contents of `metrics.json`, with the run's folder as `"output_dir"` and its
@@ -87,13 +87,15 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
     settings, folder, task, key = job.settings, job.folder, job.inputs.task, job.key
     if job.plan.baseline.freeze_backbone:
         with _timed(timings, "features"):
-            for domain in DOMAINS:
+            for domain in filter(task.images, DOMAINS):
                 job.inputs.reader(job.plan.baseline, domain)
     with _timed(timings, "training"):
         choice = job.train()
     model = choice.model
     if job.devices.is_chief:
-        folder.write_classifier(model.classifier(settings.resize_to))
+        folder.write_classifier(
+            model.classifier(settings.resize_to), model.classifier(settings.resize_to, "source")
+        )
     with _timed(timings, "baseline"):
         baseline = baseline_of(choice, job.plan, job.inputs, job.workplace())
     if not job.devices.is_chief:

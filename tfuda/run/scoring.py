@@ -35,6 +35,7 @@ def score(
         **_score_one(model, key, ten_crop),
         "baseline": _score_one(baseline, key, ten_crop),
         **describe_choice(choice, key),
+        "source_accuracy": _source_accuracies(model, baseline),
         "verdict": None if model is baseline else verdict._asdict(),
         "predictions_changed": float(np.mean(after != before)),
         "collapsed": class_balance.has_collapsed(model.summary.shares, shares),
@@ -93,6 +94,20 @@ def library_versions() -> dict[str, str]:
         "keras": keras.__version__,
         **{name: importlib.metadata.version(name) for name in ("numpy", "pillow")},
     }
+
+
+def _source_accuracies(model: Candidate, baseline: Candidate) -> dict[str, float | None] | None:
+    """What the user's own model scores on a sample of its source, before and after."""
+    task = model.inputs.task
+    if not (model.inputs.own and task.source):
+        return None
+    outcomes = {
+        "before": baseline.source,
+        "after": model.source_as_target,
+        "exported_for_source": (model if model.method.needs_source else baseline).source,
+    }
+    labels = task.source_labels[: len(baseline.source.classes)]
+    return {name: accuracy(labels, outcome.classes) for name, outcome in outcomes.items()}
 
 
 def _score_one(model: Candidate, key: AnswerKey, ten_crop: bool) -> dict[str, Any]:

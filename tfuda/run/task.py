@@ -5,7 +5,7 @@ import logging
 
 import numpy as np
 
-from tfuda.data.readers.classes import match_classes, number_labels
+from tfuda.data.readers.classes import match_classes, match_names, number_labels
 from tfuda.data.readers.listing import Listing
 from tfuda.data.store.cache import Cache
 from tfuda.data.store.images import Images, load_images
@@ -17,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 @dataclasses.dataclass(frozen=True)
 class Task:
-    """All that training may see. The source's last `held_out` images are kept for scoring."""
+    """All that training may see. The source's last `held_out` images are kept for scoring.
+
+    The source is empty where a finished classifier is adapted without it.
+    """
 
     source: Images
     source_labels: np.ndarray
@@ -49,18 +52,30 @@ def check_source(source: Listing) -> None:
 
 
 def load_task(
-    source: Listing, target: Listing, size: int, cache: Cache, skip_bad_images: bool
+    source: Listing | None,
+    target: Listing,
+    size: int,
+    cache: Cache,
+    skip_bad_images: bool,
+    class_names: list[str] | None = None,
 ) -> tuple[Task, AnswerKey]:
-    source_images = load_images(source, size, cache, "source")
+    """The classes are the source's, unless a finished classifier has `class_names` already."""
+    source_images = source and load_images(source, size, cache, "source")
     target_images = load_images(target, size, cache, "target")
+    if not source or source_images is None:
+        ids = {name: number for number, name in enumerate(class_names or ())}
+        source, source_images = Listing("the model", [], [], ids), target_images.where(np.arange(0))
     report_bad_images(source_images.problems | target_images.problems, skip_bad_images)
     if not target_images:
         raise InputError(f"None of the images in {target.origin} can be read.")
 
-    usable = {source.labels[index] for index in source_images.indices}
-    class_names = [name for name in source.class_names if name in usable]
-    _check_classes(class_names, source.origin)
-    labels = number_labels(source, {name: number for number, name in enumerate(class_names)})
+    if class_names is None:
+        usable = {source.labels[index] for index in source_images.indices}
+        class_names = [name for name in source.class_names if name in usable]
+        _check_classes(class_names, source.origin)
+    matches = match_names(class_names, source.class_names)
+    positions = {name: number for number, name in enumerate(class_names)}
+    labels = number_labels(source, {name: positions[match] for name, match in matches.items()})
     source_images = source_images.where(labels[source_images.indices] >= 0)
     task = Task(source_images, labels[source_images.indices], target_images, class_names)
 
@@ -91,11 +106,9 @@ def _check_classes(class_names: list[str], origin: str) -> None:
 
 
 def describe(task: Task, batch_size: int) -> None:
-    logger.info(
-        f"Source: {len(task.source):,} images in {len(task.class_names):,} classes. "
-        f"Target: {len(task.target):,} images."
-    )
-    if min(len(task.source), len(task.target)) < batch_size:
+    source = f"Source: {len(task.source):,} images in" if task.source else "The model has"
+    logger.info(f"{source} {len(task.class_names):,} classes. Target: {len(task.target):,} images.")
+    if min(len(task.source) or batch_size, len(task.target)) < batch_size:
         logger.info(f"A domain has fewer images than a batch of {batch_size}, so they will repeat.")
     if shared := int(np.isin(task.target.digests, task.source.digests).sum()):
         logger.warning(f"{shared:,} of the target's images are also in the source.")

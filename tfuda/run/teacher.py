@@ -1,9 +1,8 @@
 """A warm start's guesses for the target: first a frozen model's, then the network's own."""
 
-import dataclasses
 import logging
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import keras
@@ -14,11 +13,12 @@ from tfuda.evaluation.class_balance import class_shares, effective_classes
 from tfuda.methods import Method
 from tfuda.methods.neighbours import agreement, nearest_neighbours
 from tfuda.methods.pseudo_labels import PseudoLabeller, equal_parts
-from tfuda.run.candidate import Candidate, batch_size_for_inference
+from tfuda.run.candidate import batch_size_for_inference
 from tfuda.run.inputs import Inputs
 from tfuda.run.outcomes import with_input_of
 from tfuda.run.recipe import Recipe
 from tfuda.training.devices import Devices
+from tfuda.types import DomainName
 
 logger = logging.getLogger(__name__)
 
@@ -53,6 +53,14 @@ class Opinion(NamedTuple):
         return self.agreement * math.log(effective_classes(shares))
 
 
+class Witness(NamedTuple):
+    """A model to ask: a method under one domain's statistics, fed as by `recipe`."""
+
+    method: Method
+    domain: DomainName
+    recipe: Recipe
+
+
 class Teacher:
     """Holds an `Opinion` in variables, so that checkpoints hold it too."""
 
@@ -67,23 +75,24 @@ class Teacher:
     def opinion(self) -> Opinion:
         return Opinion(*(variable.numpy() for variable in self.state))
 
-    def begin_with(self, frozen: Candidate, head: Candidate | None) -> None:
-        """Takes `frozen`'s opinion, or `head`'s under the target's statistics if it tells more."""
+    def begin_with(self, witnesses: Sequence[Witness]) -> Witness:
+        """Takes the opinion that tells most, and returns whose it is.
 
-        def best() -> Opinion:
-            plain = self._ask(frozen.method.classifier(), frozen.recipe)
-            if head is None:
-                return plain
-            recipe = dataclasses.replace(frozen.recipe, target_statistics=True)
-            # Those statistics make the target's features look like the source's to the head.
-            shifted = self._ask(head.method.classifier("source"), recipe)
+        Args:
+            witnesses: A model as it is, and perhaps one under the target's statistics.
+        """
+        opinions = [
+            self._ask(method.classifier(domain), recipe)
+            for method, domain, recipe in (witnesses if self._devices.is_chief else ())
+        ]
+        if len(opinions) > 1:
             logger.info(
-                f"The frozen backbone's guesses carry {plain.information:.2f} nats, and "
-                f"{shifted.information:.2f} under the target's statistics. The higher teach first."
+                f"The first guesses carry {opinions[0].information:.2f} nats, and "
+                f"{opinions[1].information:.2f} under the target's statistics. The higher teach."
             )
-            return max(plain, shifted, key=lambda opinion: opinion.information)
-
-        self._take(best)
+        best = int(np.argmax([opinion.information for opinion in opinions] or [0]))
+        self._take(lambda: opinions[best])
+        return witnesses[int(self._devices.from_chief(best))]
 
     def reconsider(self, method: Method, recipe: Recipe) -> None:
         """Takes the opinion of the network in training, if it agrees better with its neighbours."""
@@ -112,8 +121,20 @@ class Teacher:
             # A network that has diverged never takes over; the training loop reports it.
             if not (np.isfinite(features).all() and np.isfinite(probabilities).all()):
                 return Opinion(classes, np.full_like(classes, -1), -1.0)
-            smoothed = PseudoLabeller().smoothed(probabilities, features)
+            neighbours = nearest_neighbours(features)
+            smoothed = self._guess(probabilities, features, neighbours)
             classes[part], is_sure[part] = smoothed.argmax(axis=1), smoothed.max(axis=1) > _MAJORITY
-            own = agreement(probabilities.argmax(axis=1), nearest_neighbours(features))
+            own = agreement(probabilities.argmax(axis=1), neighbours)
             score += max(own, 0) * len(part) / self._count
         return Opinion(classes, np.where(is_sure & (score > _TRUSTED_FROM), classes, -1), score)
+
+    def _guess(
+        self, probabilities: np.ndarray, features: np.ndarray, neighbours: np.ndarray
+    ) -> np.ndarray:
+        labeller = PseudoLabeller()
+        guesses = [labeller.smoothed(probabilities, features)]
+        if self._inputs.own:
+            # Prototypes win back classes that the shift has merged, but they also split a large
+            # class where others are absent. That parts neighbours, and then they lose here.
+            guesses.append(labeller.probabilities(features, probabilities, features))
+        return max(guesses, key=lambda each: agreement(each.argmax(axis=1), neighbours))

@@ -49,17 +49,18 @@ def cut_points(model: keras.Model) -> list[keras.Layer]:
 def after(model: keras.Model, layer: keras.Layer) -> keras.Model:
     """A view of what follows `layer`, one of the `cut_points`. It shares the model's layers."""
     start = keras.Input(layer.output.shape[1:])
-    return keras.Model(start, _apply_rest(model, layer, start), name=model.name)
+    return keras.Model(start, apply_after(model, layer, start), name=model.name)
 
 
-def _apply_rest(model: keras.Model, layer: keras.Layer, tensor: Tensor) -> Tensor:
+def apply_after(model: keras.Model, layer: keras.Layer, tensor: Tensor) -> Tensor:
+    """Calls what follows `layer`, one of the `cut_points`, on a stand-in for its output."""
     operation, _, (output,) = next(
         call
         for call in calls(model)
         if isinstance(call.operation, keras.Layer) and layer in all_layers(call.operation)
     )
     if operation is not layer:
-        tensor = _apply_rest(operation, layer, tensor)
+        tensor = apply_after(operation, layer, tensor)
     if output is model.outputs[0]:
         return tensor
     return keras.Model(output, model.outputs[0], name=f"{model.name}_rest")(tensor)

@@ -1,8 +1,12 @@
 """TransNorm back to stock layers."""
 
+import contextlib
+from collections.abc import Iterator
+
 import keras
 
 from tfuda.layers import DomainNorm, GradientReversal, L2PreservedDropout
+from tfuda.surgery.graph import all_layers
 from tfuda.surgery.rewrite import Replacement, rewrite
 from tfuda.types import DOMAINS, DomainName
 
@@ -33,3 +37,16 @@ def fold_transnorm(model: keras.Model, domain: DomainName = "target") -> keras.M
         return Replacement(keras.layers.BatchNormalization.from_config(config), [*folded.values()])
 
     return rewrite(model, to_stock)
+
+
+@contextlib.contextmanager
+def source_statistics(model: keras.Model) -> Iterator[None]:
+    """Inside it, inference gives what `fold_transnorm(model, "source")` would, without a copy."""
+    norms = [layer for layer in all_layers(model) if isinstance(layer, DomainNorm)]
+    for norm in norms:
+        norm.inference_domain = "source"
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.inference_domain = "target"

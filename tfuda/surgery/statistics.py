@@ -11,7 +11,7 @@ from tfuda.surgery.rewrite import Replacement, rewrite
 from tfuda.types import Tensor
 
 
-def adabn(model: keras.Model, batches: Iterable[Tensor]) -> keras.Model:
+def adabn(model: keras.Model, batches: Iterable[Tensor], *, alpha: bool = False) -> keras.Model:
     """Returns a copy of `model` whose batch normalization has the statistics of `batches`.
 
     This is Adaptive Batch Normalization (Li et al., 2016). Frozen layers keep their statistics.
@@ -20,13 +20,16 @@ def adabn(model: keras.Model, batches: Iterable[Tensor]) -> keras.Model:
         model: A Functional or built Sequential model, such as a method's `classifier()`.
         batches: Finitely many batches of one domain's images. They must be shuffled, because each
             layer sees what the layers before it made of that batch alone.
+        alpha: Whether to weight the channels as TransNorm does, with the stored statistics for the
+            source's. The weights go into gamma and beta, so a layer without a gamma gets none.
     """
-    moments = _input_moments(model, batches, uses_batch_statistics=True)
+    moments = _input_moments(model, batches, uses_batch_statistics=True, uses_alpha=alpha)
 
     def with_new_statistics(norm: keras.Layer) -> Replacement | None:
         if norm not in moments:
             return None
-        parameters = [weight for weight in (norm.gamma, norm.beta) if weight is not None]
+        gain = _gain(norm, *moments[norm]) if alpha else 1.0
+        parameters = [gain * weight for weight in norm.get_weights()[:-2]]
         return Replacement(type(norm).from_config(norm.get_config()), [*parameters, *moments[norm]])
 
     return rewrite(model, with_new_statistics)
@@ -64,10 +67,21 @@ def anchor_batchnorm(model: keras.Model, batches: Iterable[Tensor]) -> keras.Mod
     return rewrite(model, anchored)
 
 
+def _gain(norm: BatchNormalization, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """TransNorm's `(1 + alpha) / 2`, between the stored statistics and these."""
+    if not norm.scale:
+        return np.ones_like(mean)
+    means, variances = (
+        np.stack(pair) for pair in zip(norm.get_weights()[-2:], (mean, variance), strict=True)
+    )
+    closeness = 1 / (1 + np.ptp(means / np.sqrt(variances + norm.epsilon), axis=0))
+    return (1 + closeness / closeness.mean()) / 2
+
+
 class _MeasuringNorm(BatchNormalization):
     """Adds up the moments of its inputs. It must be called eagerly."""
 
-    uses_batch_statistics = False
+    uses_batch_statistics = uses_alpha = False
     # The sums of the examples' means, and of their mean squares.
     sums: np.ndarray | float = 0.0
 
@@ -76,11 +90,18 @@ class _MeasuringNorm(BatchNormalization):
         moments = ops.moments(ops.cast(inputs, "float32"), axes)
         mean, variance = (ops.convert_to_numpy(each).astype("float64") for each in moments)
         self.sums = self.sums + len(inputs) * np.stack([mean, variance + mean**2])
-        return super().call(inputs, training=self.uses_batch_statistics)
+        outputs = super().call(inputs, training=self.uses_batch_statistics)
+        if not self.uses_alpha:
+            return outputs
+        gain = np.expand_dims(_gain(self, mean, variance), axes)
+        return outputs * ops.cast(gain, outputs.dtype)
 
 
 def _input_moments(
-    model: keras.Model, batches: Iterable[Tensor], uses_batch_statistics: bool
+    model: keras.Model,
+    batches: Iterable[Tensor],
+    uses_batch_statistics: bool,
+    uses_alpha: bool = False,
 ) -> dict[keras.Layer, tuple[np.ndarray, np.ndarray]]:
     """The mean and variance of what reaches each trainable batch norm, with dropout off."""
     probes = {}
@@ -88,7 +109,10 @@ def _input_moments(
     def measuring(layer: keras.Layer) -> Replacement | None:
         if not (isinstance(layer, BatchNormalization) and layer.trainable):
             return None
-        probes[layer] = _MeasuringNorm.from_config(layer.get_config() | {"synchronized": False})
+        # At this momentum the stored statistics stay as they are.
+        changes = {"synchronized": False, "momentum": 1.0}
+        probes[layer] = _MeasuringNorm.from_config(layer.get_config() | changes)
+        probes[layer].uses_alpha = uses_alpha
         probes[layer].uses_batch_statistics = uses_batch_statistics
         return Replacement(probes[layer], layer.weights)
 

@@ -16,13 +16,13 @@ Logs = dict[str, Tensor]
 class DistributedModel(keras.Model):
     """A model whose `fit` works on several workers, and with `steps_per_execution`."""
 
-    def fit(self, x: Any = None, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+    def fit(self, x: Any = None, **kwargs: Any) -> keras.callbacks.History:
         if isinstance(x, tf.data.Dataset):
             batch_size = tf.nest.flatten(x.element_spec)[0].shape[:1].num_elements()
             check_batch_divides(batch_size or 0, self.distribute_strategy.num_replicas_in_sync)
             # `pair` has shuffled already, and Keras would warn that it cannot.
-            kwargs = kwargs if args else {"shuffle": False} | kwargs
-        return super().fit(x, *args, **kwargs)
+            kwargs = {"shuffle": False} | kwargs
+        return super().fit(x, **kwargs)
 
     def make_train_function(self, force: bool = False) -> None:
         if self.distribute_strategy.num_replicas_in_sync == 1:

@@ -96,7 +96,9 @@ class Loop:
                 if step % point_every == 0 or is_last:
                     point = {"step": step} | {name: float(log) for name, log in logs.items()}
                     writer.add({**point, **(self.watch() if self.watch else {})})
-                    note = f"loss {logs['loss']:.3f}, source {logs['source_accuracy']:.0%}"
+                    note = f"loss {logs['loss']:.3f}"
+                    if "source_accuracy" in logs:
+                        note += f", source {logs['source_accuracy']:.0%}"
                     self.model.reset_metrics()
                 update(step, note)
                 if not is_last and self.refresh(step):

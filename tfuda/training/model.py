@@ -1,6 +1,8 @@
 """The training step: all that a method needs of TensorFlow."""
 
 import dataclasses
+import inspect
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,8 +10,10 @@ import keras
 import tensorflow as tf
 from keras import ops
 
-from tfuda.training import replicas
+from tfuda.surgery.fold import source_statistics
+from tfuda.training import fit_arguments, replicas
 from tfuda.training.distributed_model import DistributedModel, Logs
+from tfuda.training.labels import BAD_LABEL, as_value_error, class_numbers
 from tfuda.training.optimizer import MomentumSGD
 from tfuda.training.update import apply_gradients, unwrapped
 from tfuda.types import Tensor
@@ -27,6 +31,7 @@ class TrainableModel(DistributedModel):
     """Runs `tfuda.Method`'s passes and losses under a gradient tape, on any number of replicas."""
 
     config: Any
+    num_classes: int
     # Whether the norms may be synchronized without being asked to.
     may_synchronize: bool
 
@@ -39,6 +44,10 @@ class TrainableModel(DistributedModel):
 
     def track_logs(self, names: Sequence[str]) -> None:
         self._trackers = {name: keras.metrics.Mean(name=name) for name in names}
+        for name, tracker in self._trackers.items():
+            # Callbacks such as EarlyStopping read it to tell which way is better.
+            if name == "source_accuracy" or name.endswith(("loss", "entropy")):
+                tracker._direction = "up" if name == "source_accuracy" else "down"
         self._test_accuracy = keras.metrics.SparseCategoricalAccuracy(name="accuracy")
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
@@ -59,6 +68,28 @@ class TrainableModel(DistributedModel):
             with self.distribute_strategy.scope():
                 self.optimizer.build(self.trainable_variables)
 
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """As `keras.Model.fit`, after checking for the mistakes that would show late or never."""
+        given = inspect.signature(keras.Model.fit).bind(self, *args, **kwargs).arguments
+        del given["self"]
+        x, validation = given.pop("x", None), given.get("validation_data")
+        fit_arguments.check_ends(x, given.get("steps_per_epoch"), "steps_per_epoch")
+        fit_arguments.check_ends(validation, given.get("validation_steps"), "validation_steps")
+        fit_arguments.check_callbacks(self, given.get("callbacks"))
+        fit_arguments.warn_of_statistics(self, validation)
+        if self.needs_source:
+            x = fit_arguments.with_checked_labels(x, given.get("y"), self.num_classes)
+        try:
+            return super().fit(x, **given)
+        except tf.errors.InvalidArgumentError as error:
+            if BAD_LABEL not in error.message:
+                raise
+            raise as_value_error(error) from None
+
+    def save(self, filepath: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+        fit_arguments.check_file_name(filepath)
+        super().save(filepath, *args, **kwargs)
+
     def unwrapped_optimizer(self) -> keras.Optimizer:
         return unwrapped(self.optimizer)
 
@@ -66,20 +97,26 @@ class TrainableModel(DistributedModel):
         images, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
         source_images, target_images = self._unpair(images)
         labels, guesses = labels if isinstance(labels, tuple | list) else (labels, None)
+        labels, shape = class_numbers(labels), tf.nest.flatten(images)[0].shape
         if not self.built:
-            self.build(source_images.shape)
-        if self.may_synchronize and replicas.has_small_share(source_images.shape[0]):
+            self.build(shape)
+        if self.may_synchronize and replicas.has_small_share(shape[0]):
             replicas.synchronize_norms(self)
             self.config = dataclasses.replace(self.config, synchronized=True)
         replicas.reseed(self, self.config.seed, self.step)
         with tf.GradientTape() as tape:
-            if self.uses_target:
+            if not self.needs_source:
+                source, target = {}, self.forward(target_images, training=True)
+                guesses = labels
+            elif self.uses_target:
                 source, target = self.forward_domains(source_images, target_images)
-                target |= {} if guesses is None else {"guesses": guesses}
             else:
                 source, target = self.forward(source_images, training=True), {}
-            source["labels"] = ops.cast(ops.reshape(labels, (-1,)), "int32")
-            source["cross_entropy"] = _cross_entropy(labels, source["logits"], weights)
+            if source:
+                source["labels"] = ops.cast(labels, "int32")
+                source["cross_entropy"] = _cross_entropy(labels, source["logits"], weights)
+            if target and guesses is not None:
+                target["guesses"] = guesses
             logs = self.losses_and_logs(*replicas.gather((source, target)))
             # Every replica holds the whole loss, and the optimizer sums their gradients.
             share = self.optimizer.scale_loss(logs["loss"] / replicas.replica_count())
@@ -93,16 +130,23 @@ class TrainableModel(DistributedModel):
         )
         replicas.average_batchnorm_statistics(self)
         self.step.assign_add(1)
-        return self._track(logs) | self._user_metrics(labels, source["logits"], weights)
+        return self._track(logs) | self._user_metrics(labels, (source or target)["logits"], weights)
 
     def test_step(self, data: Any) -> Logs:
         images, labels, weights = keras.utils.unpack_x_y_sample_weight(data)
-        images = images[0] if isinstance(images, tuple | list) else images
-        logits = self.forward(images, training=False)["logits"]
+        labels = class_numbers(labels[0] if isinstance(labels, tuple | list) else labels)
+        logits = self.inference_logits(images)
         logs = self._track({"loss": _cross_entropy(labels, logits, weights)})
         if self._has_user_metrics:
             return logs | self._user_metrics(labels, logits, weights)
         return logs | {"accuracy": self._test_accuracy(labels, logits)}
+
+    def inference_logits(self, images: Any) -> Tensor:
+        """Of target images, or of the source's in a `(source, target)` pair."""
+        if not isinstance(images, tuple | list):
+            return self.forward(images, training=False)["logits"]
+        with source_statistics(self):
+            return self.forward(images[0], training=False)["logits"]
 
     @property
     def metrics(self) -> list[keras.Metric]:
@@ -124,6 +168,8 @@ class TrainableModel(DistributedModel):
     def _unpair(self, images: Any) -> tuple[Tensor, Tensor]:
         if not isinstance(images, tuple | list):
             images = (images,)
+        if not self.needs_source:
+            return None, images[0]
         if not self.uses_target:
             return images[0], None
         if len(images) != 2 or not tf.TensorShape(images[0].shape).is_compatible_with(

@@ -1,0 +1,51 @@
+"""Adapting a model from Python, without a run's folder."""
+
+import logging
+import os
+import tempfile
+from typing import Any
+
+import keras
+
+from tfuda.config.resolve import resolve
+from tfuda.data.readers.in_memory import IN_MEMORY
+from tfuda.run.folder import RunFolder
+from tfuda.run.job import Job, Loader
+from tfuda.run.objects import name_objects
+from tfuda.run.run import train
+
+logger = logging.getLogger(__name__)
+
+
+def adapt(
+    model: keras.Model | str | os.PathLike, target: Any, source: Any = None, **settings: Any
+) -> keras.Model:
+    """Returns a copy of a finished classifier, with weights that suit the `target`.
+
+    The copy has the same layers, inputs and outputs, and is not compiled. Its weights are
+    `model`'s own where no adaptation looks better without target labels.
+
+    Args:
+        model: A Functional or Sequential model, its file, or a run's folder. It is never changed.
+        target: Images with pixels from 0 to 255 or from 0 to 1, in any form that `train` takes.
+        source: Labelled images like those that it was trained on, if you have them.
+        **settings: As for `train`. With an `output_dir` it makes a whole run, with a report.
+
+    Raises:
+        ValueError: If the settings or the files are at fault; the message says how.
+    """
+    settings |= {"target": target, "source": source}
+    if settings.get("output_dir") or settings.get("export_dir"):
+        folder = RunFolder(train(model=model, **settings)["output_dir"])
+        return keras.saving.load_model(folder.model, compile=False, safe_mode=True)
+    # Unsaved, the model may hold Lambda layers and unregistered ones.
+    in_memory = model if isinstance(model, keras.Model) else None
+    given, listings = name_objects(
+        settings | {"model": f"{IN_MEMORY}model" if in_memory else model}
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        job = Job(resolve(given), Loader(listings, in_memory), lambda name: RunFolder(scratch))
+        job.load()
+        choice = job.train()
+    logger.info(f"Kept: {choice.model.summary.name}. {choice.reason}".strip())
+    return choice.model.classifier(job.settings.resize_to).stored

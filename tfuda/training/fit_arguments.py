@@ -1,0 +1,86 @@
+"""Checking what is passed to a method's `fit`, so that a mistake shows before the first epoch."""
+
+import os
+import warnings
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfuda.layers import DomainNorm
+from tfuda.surgery.graph import contains
+from tfuda.training.labels import checked_array, checked_class_numbers
+from tfuda.training.update import unwrapped
+from tfuda.types import Tensor
+
+_SET_THE_RATE = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRateScheduler)
+
+
+def check_ends(data: Any, steps: int | None, name: str) -> None:
+    is_endless = (
+        isinstance(data, tf.data.Dataset) and data.cardinality() == tf.data.INFINITE_CARDINALITY
+    )
+    if is_endless and steps is None:
+        raise ValueError(
+            f"The dataset repeats for ever, as those of `tfuda.pair` do, so pass `{name}`. "
+            f"Received: {name}=None"
+        )
+
+
+def with_checked_labels(x: Any, y: Any, classes: int) -> Any:
+    """Returns `x`. Checking in the step would not do: XLA drops assertions, and gives NaN."""
+
+    @tf.autograph.experimental.do_not_convert
+    def check(images: Tensor, labels: Any, *weights: Tensor) -> tuple:
+        own, *guesses = labels if isinstance(labels, tuple) else (labels,)
+        own = checked_class_numbers(own, classes)
+        return images, (own, *guesses) if guesses else own, *weights
+
+    if isinstance(x, tf.data.Dataset) and isinstance(x.element_spec, tuple):
+        # A pair of images without labels is refused by the step, which says what it takes.
+        is_labelled = len(x.element_spec) > 1
+        return x.map(check) if is_labelled else x
+    if y is not None and not isinstance(y, tuple):
+        checked_array(y, classes)
+    return x
+
+
+def check_callbacks(model: keras.Model, callbacks: Any) -> None:
+    for callback in keras.tree.flatten(getattr(callbacks, "callbacks", callbacks)):
+        if isinstance(callback, keras.callbacks.ModelCheckpoint) and not callback.save_weights_only:
+            check_file_name(callback.filepath)
+        if isinstance(callback, _SET_THE_RATE) and _has_schedule(model):
+            raise ValueError(
+                f"{type(callback).__name__} sets the learning rate, but the optimizer's follows a "
+                "schedule. Compile with a plain rate: `model.compile(optimizer="
+                "keras.optimizers.SGD(0.01, momentum=0.9, nesterov=True))`."
+            )
+
+
+def check_file_name(path: str | os.PathLike) -> None:
+    if str(path).endswith((".h5", ".hdf5")):
+        raise ValueError(
+            "The legacy H5 format cannot hold a method. Use a name that ends in .keras, or save "
+            f"only the weights. Received: filepath={path}"
+        )
+
+
+def warn_of_statistics(model: keras.Model, validation_data: Any) -> None:
+    """Images that come without a target beside them may be of either domain."""
+    if validation_data is None or not contains(model, DomainNorm):
+        return
+    if isinstance(validation_data, keras.utils.PyDataset):
+        validation_data = validation_data[0]
+    batch = getattr(validation_data, "element_spec", validation_data)
+    if not (isinstance(batch, tuple | list) and isinstance(batch[0], tuple | list)):
+        warnings.warn(
+            "`validation_data` is normalized by the target's statistics. If it holds source "
+            "images, pass `tfuda.pair(validation, target)` with `validation_steps`, which gives "
+            "them the source's.",
+            stacklevel=3,
+        )
+
+
+def _has_schedule(model: keras.Model) -> bool:
+    optimizer = getattr(model, "optimizer", None)
+    return bool(optimizer) and isinstance(unwrapped(optimizer).get_config()["learning_rate"], dict)
