@@ -17,10 +17,13 @@ from huggingface_hub import constants
 from keras import layers
 from PIL import Image
 
+from tfuda.methods import METHODS
+
 ROOT = Path(__file__).resolve().parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
 HF_HOME = constants.HF_HOME
 
+WITH_SOURCE = [name for name, method in METHODS.items() if method.needs_source]
 CLASSES = {"bike": (200, 40, 40), "mug": (40, 200, 40), "pen": (40, 40, 200)}
 TINY_RUN = {
     "source": "source",

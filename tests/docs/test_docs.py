@@ -79,6 +79,19 @@ def test_the_python_examples(users_files, monkeypatch, no_report):
     assert names["classifier"].output_shape == (None, 31)
 
 
+@pytest.mark.slow
+def test_the_page_on_ones_own_model(users_files, tfuda_command, no_report):
+    keras.Sequential([tiny_backbone(16, rescale=True), keras.layers.Dense(3)]).save("mine.keras")
+    shutil.copytree("new_photos", "next_week")
+    for name, *flags in commands("docs/own_model.md"):
+        status, output = tfuda_command(name, *flags, *["--steps=3"] * (name == "train"))
+        assert status == 0, output
+    assert Path("saved_models/shop-source/1/saved_model.pb").exists()
+    (block,) = blocks("docs/own_model.md", "python")
+    exec(block.replace('"webcam"', '"webcam", steps=3'), names := {})
+    assert names["adapted"].count_params() == names["model"].count_params()
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_parses_and_every_link_leads_somewhere(page, monkeypatch):
     monkeypatch.chdir(ROOT)

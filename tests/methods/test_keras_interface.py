@@ -4,7 +4,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_equal
 
 import tfuda
-from tests.helpers import normal, paired_batch, suited_to, tiny_backbone
+from tests.helpers import WITH_SOURCE, normal, paired_batch, suited_to, tiny_backbone
 from tfuda.methods import METHODS
 from tfuda.surgery.graph import all_layers, contains
 
@@ -22,7 +22,7 @@ def batches(initial_step=0):
     return tfuda.pair((SOURCE, LABELS), TARGET, batch_size=8, initial_step=initial_step)
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", WITH_SOURCE)
 def test_a_saved_method_trains_on_exactly_as_the_original(name):
     model = make(name, total_steps=6, **({"random_map": True} if name == "cdan" else {}))
     model.compile()

@@ -122,13 +122,15 @@ def test_the_source_is_served_under_its_own_statistics(workspace, mine, tfuda_co
     assert tfuda_command("export", "--run=run", "--domain=source")[0] == 0
     paths = sorted(Path("source").glob("*/*"))
     pixels = tf.constant(np.stack([Image.open(path) for path in paths]))
+    logits = {}
     for name, key in (("run", "after"), ("run-source", "exported_for_source")):
         serve = tf.saved_model.load(f"saved_models/{name}/1").signatures["serving_pixels"]
-        right = serve(images=pixels)["classes"].numpy() == [p.parent.name.encode() for p in paths]
+        answer = serve(images=pixels)
+        logits[name] = np.log(answer["probabilities"] + 1e-30)
+        right = answer["classes"].numpy() == [p.parent.name.encode() for p in paths]
         assert right.mean() == pytest.approx(result["source_accuracy"][key])
-    assert (
-        result["source_accuracy"]["after"] < result["source_accuracy"]["exported_for_source"] == 1
-    )
+    # The target's statistics would blow the source's wider range of colours up.
+    assert np.abs(logits["run"]).mean() > 1.5 * np.abs(logits["run-source"]).mean()
 
 
 def test_a_model_of_unit_pixels_gets_them(workspace, caplog, no_report):
@@ -178,6 +180,6 @@ def test_files_of_class_names(text):
 @pytest.mark.slow
 def test_two_replicas_adapt_without_the_source_as_one_does(mine):
     target, given = images(0.5, 40)[0], {"method": "shot", "steps": 3, "batch_size": 8}
-    one, two = (tfuda.adapt(mine, target, strategy=s, **given) for s in ("single", "mirrored"))
+    one, two = (tfuda.adapt(mine, target, strategy=s, **given) for s in ("default", "mirrored"))
     assert_allclose(two(target), one(target), atol=1e-3)
     assert np.abs(one(target) - mine(target)).max() > 0.01

@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 
 import tfuda
-from tests.helpers import paired_batch, suited_to, tiny_backbone
+from tests.helpers import WITH_SOURCE, paired_batch, suited_to, tiny_backbone
 from tfuda.methods import METHODS
 
-CASES = [*((name, "transnorm") for name in METHODS if name != "source_only")]
+CASES = [(name, "transnorm") for name in WITH_SOURCE if name != "source_only"]
 CASES += [("source_only", "bn"), ("cdan", "bn")]
 # Workers gather as replicas do, so one case for each kind of batch and norm is enough for them.
 ON_WORKERS = [("cdan", "bn"), ("self_training", "transnorm"), ("mcc", "transnorm")]

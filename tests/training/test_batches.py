@@ -131,7 +131,10 @@ def test_pair_takes_keras_directory_datasets(originals):
     ("source", "target", "message"),
     [
         (NUMBERED, NUMBERED, r"must be `\(images, labels\)`"),
-        ((NUMBERED, np.eye(10)), NUMBERED, "one integer label"),
+        ((NUMBERED, LABELS[:3]), NUMBERED, "one label for each"),
+        ((NUMBERED, np.ones((10, 3))), NUMBERED, "not a class number or a one-hot row"),
+        ((NUMBERED, LABELS + 0.5), NUMBERED, "not a class number or a one-hot row"),
+        (iter([]), NUMBERED, "from_generator"),
         ((NUMBERED, LABELS), NUMBERED[:, :1], "same shape"),
         ((NUMBERED, LABELS), NUMBERED[:0], "empty"),
     ],

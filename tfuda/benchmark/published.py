@@ -190,7 +190,7 @@ def published(settings: Settings, class_names: list[str]) -> Published:
 
 def _position(data_set: DataSet, settings: Settings) -> int | None:
     tasks = [(_name(source), _name(target)) for source, target in data_set.tasks]
-    task = _name(settings.source), _name(settings.target)
+    task = _name(settings.source or ""), _name(settings.target)
     return tasks.index(task) if task in tasks else None
 
 

@@ -130,6 +130,9 @@ def write_plot(path: Path, entries: Sequence[Entry]) -> None:
             axes = plot.add_subplot(down, across, index, title=task, xlabel="step", ylabel="%")
             for label, seeds in _grouped(runs, lambda entry: entry.label).items():
                 curves = [entry.result["curves"] for entry in seeds if entry.result]
+                # A user's model that was left untrained has none.
+                if not (curves := list(filter(None, curves))):
+                    continue
                 mean = 100 * np.mean([each[WATCHED_ACCURACY] for each in curves], axis=0)
                 (lines[label],) = axes.plot(curves[0]["step"], mean, ".-", color=colours[label])
         plot.suptitle("Accuracy on a sample of the target (uses its labels)", x=0.01, ha="left")

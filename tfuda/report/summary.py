@@ -134,11 +134,8 @@ def warnings_about(metrics: Metrics) -> list[str]:
             "narrow, try more --steps, a lower --transfer_weight, or another --method."
         )
     # Under auto, the reason for the choice has said so already.
-    if (
-        (absent := metrics["seemingly_absent_classes"])
-        and metrics["source_images"]
-        and not metrics.get("selection")
-    ):
+    absent = metrics["seemingly_absent_classes"]
+    if absent and metrics["source_images"] and not metrics.get("selection"):
         warnings.append(
             f"The target seems to lack classes: the baseline rarely or never predicts "
             f"{len(absent)} of the {total} ({some_of(absent)}). If so, safn and hafn suit it; "

@@ -43,7 +43,8 @@ class Candidate:
             front = self.inputs.front(self.recipe, domain)
             return Classifier.assemble(front, self._model(domain), resize_to, names)
         # A model that was adapted without the source knows less of it than the original does.
-        if self.recipe.steps if self.method.needs_source else domain == "target":
+        is_adapted = self.recipe.steps > 0 if self.method.needs_source else domain == "target"
+        if is_adapted:
             own = dataclasses.replace(own, model=transplant(own.model, self._model(domain)))
         return Classifier(own.model, names, resize_to, own)
 

@@ -13,9 +13,11 @@ from tfuda.training.resize import resize_and_crop_layers
 
 @dataclasses.dataclass(frozen=True)
 class Classifier:
-    """Attributes:
-    stored: What `model.keras` holds: `model`, or the user's own architecture.
-    own: For the latter, how it takes images.
+    """A model of stock layers, with its class names.
+
+    Attributes:
+        stored: What `model.keras` holds: `model`, or the user's own architecture.
+        own: For the latter, how it takes images.
     """
 
     stored: keras.Model

@@ -24,6 +24,8 @@ from tfuda.types import DomainName, Reader
 
 logger = logging.getLogger(__name__)
 
+_LONG_SECONDS = 300
+
 # Makes the function that adds points to a method's curves.
 Watcher = Callable[[Method, Recipe], Callable[[], Mapping[str, float]]]
 
@@ -157,9 +159,9 @@ def _build_method(
 
 
 def _announce_pace(is_slow: bool, seconds: float, steps_left: int) -> None:
-    if is_slow:
+    if is_slow and seconds * steps_left > _LONG_SECONDS:
         logger.warning(
             f"There is no GPU: at {seconds:.1f} seconds a step, fine-tuning will take about "
-            f"{format_duration(seconds * steps_left)}. --backbone=ResNet18, a smaller --image_size "
-            "or --train_from is faster, and --freeze_backbone takes minutes."
+            f"{format_duration(seconds * steps_left)}. --train_from, or a smaller backbone or "
+            "--image_size, is faster, and --freeze_backbone takes minutes."
         )

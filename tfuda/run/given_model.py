@@ -37,10 +37,12 @@ _LEAST_SPREAD = 0.2
 
 
 class GivenModel(NamedTuple):
-    """Attributes:
-    knows_range: Whether the classifier's pixel range is more than a first guess.
-    class_names: Those of its run, if it has one.
-    had_frozen_backbone: Whether only its head was trained.
+    """A classifier, and what its file or its run says of it.
+
+    Attributes:
+        knows_range: Whether its pixel range is more than a first guess.
+        class_names: Those of its run, if it has one.
+        had_frozen_backbone: Whether only its head was trained.
     """
 
     classifier: OwnClassifier
@@ -69,13 +71,10 @@ def open_model(
     else:
         model = load_model_file(name)
     pixel_range = pixel_range or own_pixel_range(model)
-    own = OwnClassifier(
-        model, name, image_size_for(model, name, image_size), pixel_range or "0,255"
-    )
-    learned = own.backbone.model.trainable_weights, model.trainable_weights
-    return GivenModel(
-        own, bool(pixel_range), names, was_frozen or (not learned[0] and bool(learned[1]))
-    )
+    size = image_size_for(model, name, image_size)
+    own = OwnClassifier(model, name, size, pixel_range or "0,255")
+    was_frozen |= bool(model.trainable_weights) and not own.backbone.model.trainable_weights
+    return GivenModel(own, bool(pixel_range), names, was_frozen)
 
 
 def class_names_of(given: GivenModel, typed: list[str] | None, source: Listing | None) -> list[str]:

@@ -55,9 +55,8 @@ class Loader:
     def class_names(self, s: Settings) -> list[str] | None:
         """Those of the user's own model."""
         typed = split_names(s.class_names) if s.class_names else None
-        return (
-            class_names_of(given, typed, self.listings(s)[0]) if (given := self.model(s)) else None
-        )
+        given = self.model(s)
+        return class_names_of(given, typed, self.listings(s)[0]) if given else None
 
     def backbone(self, s: Settings) -> Backbone:
         if given := self.model(s):

@@ -60,9 +60,9 @@ def load_task(
     class_names: list[str] | None = None,
 ) -> tuple[Task, AnswerKey]:
     """The classes are the source's, unless a finished classifier has `class_names` already."""
-    source_images = source and load_images(source, size, cache, "source")
+    source_images = load_images(source, size, cache, "source") if source else None
     target_images = load_images(target, size, cache, "target")
-    if not source or source_images is None:
+    if source is None or source_images is None:
         ids = {name: number for number, name in enumerate(class_names or ())}
         source, source_images = Listing("the model", [], [], ids), target_images.where(np.arange(0))
     report_bad_images(source_images.problems | target_images.problems, skip_bad_images)

@@ -29,6 +29,11 @@ def is_graph(layer: keras.Operation) -> bool:
     return isinstance(layer, keras.Model) and isinstance(layer, keras.Function)
 
 
+def input_name(model: keras.Sequential) -> str:
+    """That of its input layer, which `layers` leaves out."""
+    return next(e.name for e in all_layers(model) if isinstance(e, keras.layers.InputLayer))
+
+
 def calls(model: keras.Model) -> list[Call]:
     """The calls in a graph model, in the order in which they run, without entering nested ones."""
     by_depth = keras.Function(model.inputs, model.outputs)._nodes_by_depth

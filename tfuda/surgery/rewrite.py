@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import keras
 
 from tfuda.errors import first_line
-from tfuda.surgery.graph import all_layers, copy_lambda, is_graph
+from tfuda.surgery.graph import all_layers, copy_lambda, input_name, is_graph
 from tfuda.types import Tensor
 
 
@@ -114,7 +114,7 @@ class _Walk:
         if isinstance(model, keras.Sequential):
             (first,) = model.inputs
             dtype = "float32" if self.dtype and "float" in first.dtype else first.dtype
-            start = keras.Input(batch_shape=first.shape, dtype=dtype, name=first.name)
+            start = keras.Input(batch_shape=first.shape, dtype=dtype, name=input_name(model))
             copy = keras.Sequential([start, *map(self.visit, model.layers)], name=model.name)
         else:
             # A plain view of the graph leaves behind the model's subclass and compiled state.

@@ -71,10 +71,8 @@ def _gain(norm: BatchNormalization, mean: np.ndarray, variance: np.ndarray) -> n
     """TransNorm's `(1 + alpha) / 2`, between the stored statistics and these."""
     if not norm.scale:
         return np.ones_like(mean)
-    means, variances = (
-        np.stack(pair) for pair in zip(norm.get_weights()[-2:], (mean, variance), strict=True)
-    )
-    closeness = 1 / (1 + np.ptp(means / np.sqrt(variances + norm.epsilon), axis=0))
+    stored = norm.moving_mean.numpy() / np.sqrt(norm.moving_variance.numpy() + norm.epsilon)
+    closeness = 1 / (1 + np.abs(stored - mean / np.sqrt(variance + norm.epsilon)))
     return (1 + closeness / closeness.mean()) / 2
 
 

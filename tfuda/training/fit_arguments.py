@@ -17,10 +17,8 @@ _SET_THE_RATE = (keras.callbacks.ReduceLROnPlateau, keras.callbacks.LearningRate
 
 
 def check_ends(data: Any, steps: int | None, name: str) -> None:
-    is_endless = (
-        isinstance(data, tf.data.Dataset) and data.cardinality() == tf.data.INFINITE_CARDINALITY
-    )
-    if is_endless and steps is None:
+    is_dataset = isinstance(data, tf.data.Dataset)
+    if is_dataset and data.cardinality() == tf.data.INFINITE_CARDINALITY and steps is None:
         raise ValueError(
             f"The dataset repeats for ever, as those of `tfuda.pair` do, so pass `{name}`. "
             f"Received: {name}=None"
@@ -37,9 +35,9 @@ def with_checked_labels(x: Any, y: Any, classes: int) -> Any:
         return images, (own, *guesses) if guesses else own, *weights
 
     if isinstance(x, tf.data.Dataset) and isinstance(x.element_spec, tuple):
-        # A pair of images without labels is refused by the step, which says what it takes.
-        is_labelled = len(x.element_spec) > 1
-        return x.map(check) if is_labelled else x
+        # Two domains' images without labels are refused by the step, which says what it takes.
+        is_labelled = all((s.shape.rank or 0) < 3 for s in tf.nest.flatten(x.element_spec[1:]))
+        return x.map(check) if is_labelled and len(x.element_spec) > 1 else x
     if y is not None and not isinstance(y, tuple):
         checked_array(y, classes)
     return x
@@ -49,12 +47,23 @@ def check_callbacks(model: keras.Model, callbacks: Any) -> None:
     for callback in keras.tree.flatten(getattr(callbacks, "callbacks", callbacks)):
         if isinstance(callback, keras.callbacks.ModelCheckpoint) and not callback.save_weights_only:
             check_file_name(callback.filepath)
+        _set_direction(callback)
         if isinstance(callback, _SET_THE_RATE) and _has_schedule(model):
             raise ValueError(
                 f"{type(callback).__name__} sets the learning rate, but the optimizer's follows a "
                 "schedule. Compile with a plain rate: `model.compile(optimizer="
                 "keras.optimizers.SGD(0.01, momentum=0.9, nesterov=True))`."
             )
+
+
+def _set_direction(callback: keras.callbacks.Callback | None) -> None:
+    """Keras knows which way is better only for the metrics that `compile` was given."""
+    name = getattr(callback, "monitor", "")
+    if callback and getattr(callback, "mode", None) == "auto":
+        if name in ("source_accuracy", "val_accuracy"):
+            callback.mode = "max"
+        elif name in ("transfer_loss", "target_entropy"):
+            callback.mode = "min"
 
 
 def check_file_name(path: str | os.PathLike) -> None:

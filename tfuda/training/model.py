@@ -44,10 +44,6 @@ class TrainableModel(DistributedModel):
 
     def track_logs(self, names: Sequence[str]) -> None:
         self._trackers = {name: keras.metrics.Mean(name=name) for name in names}
-        for name, tracker in self._trackers.items():
-            # Callbacks such as EarlyStopping read it to tell which way is better.
-            if name == "source_accuracy" or name.endswith(("loss", "entropy")):
-                tracker._direction = "up" if name == "source_accuracy" else "down"
         self._test_accuracy = keras.metrics.SparseCategoricalAccuracy(name="accuracy")
 
     def compile(self, optimizer: Any = None, loss: Any = None, **kwargs: Any) -> None:
