@@ -69,7 +69,7 @@ def read_tasks(folders: list[str]) -> dict[tuple[str, ...], Task]:
             method.spreads_predictions,
             class_shares(classes, len(names)),
             result["scores"]["neighbour_agreement"],
-            method.takes_pseudo_labels,
+            method.follows_neighbours,
         )
         tasks[key][name] = Run(model, result["scores"], classes, classes == labels)
     return {key: task for key, task in sorted(tasks.items()) if task.keys() >= set(_CANDIDATES)}

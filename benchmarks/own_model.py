@@ -20,7 +20,7 @@ from keras import layers
 
 import tfuda
 from tfuda.config.resolve import resolve
-from tfuda.run.choice import Choice
+from tfuda.fitting.choice import Choice
 from tfuda.run.folder import RunFolder
 from tfuda.run.job import Job, Loader
 

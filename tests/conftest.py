@@ -1,4 +1,6 @@
+import gc
 import logging
+import os
 import shutil
 
 import hypothesis
@@ -6,6 +8,8 @@ import pytest
 
 import tfuda_launcher
 
+# The suite runs a process on each core, and its networks are too small to share among threads.
+os.environ |= dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), "1")
 tfuda_launcher.prepare()
 
 import keras  # noqa: E402
@@ -16,6 +20,9 @@ from tfuda import cli  # noqa: E402
 from tfuda.data.store.cache import Cache  # noqa: E402
 from tfuda.methods import METHODS  # noqa: E402
 
+# Tracing makes many objects, and each collection would walk through all of TensorFlow's.
+gc.freeze()
+gc.set_threshold(50_000)
 tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2

@@ -119,7 +119,10 @@ def test_a_full_disk_is_named_and_the_run_continues_afterwards(
     assert "resuming from step 12" in output
 
 
-def test_fine_tuning_on_a_cpu_says_how_long_it_will_take(workspace, tfuda_command):
+def test_fine_tuning_on_a_cpu_says_how_long_it_will_take(
+    workspace, tfuda_command, monkeypatch, no_report
+):
+    monkeypatch.setattr("tfuda.fitting.fit._LONG_SECONDS", 0)
     _, output = tfuda_command("train", *TINY_FLAGS, "--nofreeze_backbone")
     assert "seconds a step" in output
     assert "--train_from" in output

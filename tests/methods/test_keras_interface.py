@@ -60,7 +60,7 @@ def test_fit_evaluate_predict_and_callbacks():
     loss, accuracy = model.evaluate(TARGET, LABELS, batch_size=5, verbose=0)
     assert loss == pytest.approx(-np.log(probabilities[np.arange(24), LABELS]).mean(), rel=1e-5)
     assert accuracy == pytest.approx(np.mean(probabilities.argmax(1) == LABELS))
-    assert_allclose(model((TARGET, SOURCE)), probabilities, atol=1e-6)
+    assert_allclose(model((SOURCE, TARGET)), model.classifier("source")(SOURCE), atol=1e-6)
 
     fresh = make("cdan")
     fresh.load_weights("best.weights.h5")

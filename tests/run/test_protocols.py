@@ -8,7 +8,7 @@ from tests.helpers import TINY_RUN, read_table
 from tfuda.config.resolve import complete, resolve
 from tfuda.data.store.images import load_image
 from tfuda.errors import InputError
-from tfuda.run import fit
+from tfuda.fitting import fit
 from tfuda.run.folder import RunFolder
 from tfuda.run.job import Loader
 from tfuda.run.protocols import apply_protocols, parse_classes

@@ -24,7 +24,7 @@ def train(**settings):
 def test_the_folder_of_a_finished_run(finished_run):
     assert set(os.listdir(finished_run)) - {".lock"} == {
         *("run.flags", "metrics.json", "predictions.csv", "model.keras", "diagnostics.npz"),
-        *("spot_check.csv", "report.html", "tensorboard", "checkpoints"),
+        *("spot_check.csv", "report.html", "tensorboard", "checkpoints", "source_weights.npz"),
     }
     metrics = json.loads((finished_run / "metrics.json").read_text())
     assert metrics.items() >= {("format_version", 1), ("method", "cdan"), ("steps", 60)}
@@ -111,7 +111,7 @@ def test_self_training_needs_pretrained_features(workspace):
 def test_a_backbone_without_batch_norm_adapts_its_head(workspace, caplog):
     keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Conv2D(4, 3)]).save("plain.keras")
     result = train(backbone="plain.keras", freeze_backbone=False)
-    assert "only the head gets TransNorm" in caplog.text
+    assert "only a new head gets TransNorm" in caplog.text
     with np.load(f"{result['output_dir']}/diagnostics.npz") as arrays:
         assert arrays["alpha_layers"].tolist() == ["head_norm"]
 

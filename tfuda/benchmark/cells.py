@@ -13,12 +13,12 @@ from tfuda.backbones.inference import infer
 from tfuda.config.settings import Settings
 from tfuda.errors import InputError
 from tfuda.evaluation.accuracy import accuracy
+from tfuda.fitting.candidate import batch_size_for_inference
+from tfuda.fitting.recipe import Recipe
 from tfuda.methods import Method
 from tfuda.run import scoring
-from tfuda.run.candidate import batch_size_for_inference
 from tfuda.run.folder import RunFolder, write_json
 from tfuda.run.job import Job, Loader
-from tfuda.run.recipe import Recipe
 from tfuda.run.tables import write_predictions
 
 WATCHED_ACCURACY = "target_accuracy_using_labels"

@@ -10,10 +10,10 @@ from tfuda.data.readers.find import find_images, locate
 from tfuda.data.store.cache import Cache
 from tfuda.data.store.images import load_images
 from tfuda.errors import InputError
+from tfuda.fitting.outcomes import classify
+from tfuda.fitting.task import report_bad_images
 from tfuda.run.folder import RunFolder
-from tfuda.run.outcomes import classify
 from tfuda.run.tables import PREDICTIONS_HEADER, write_predictions
-from tfuda.run.task import report_bad_images
 
 
 def predict(

@@ -1,1 +1,1 @@
-"""From settings to a finished folder: the task, its recipes, their fits and the choice."""
+"""From settings to a finished folder."""

@@ -9,10 +9,10 @@ import numpy as np
 from tfuda.backbones.inference import infer
 from tfuda.data.store.images import Images
 from tfuda.files import staged
+from tfuda.fitting.candidate import Candidate
+from tfuda.fitting.task import AnswerKey
 from tfuda.layers import TransNorm
-from tfuda.run.candidate import Candidate
 from tfuda.run.folder import FORMAT_VERSION
-from tfuda.run.task import AnswerKey
 from tfuda.surgery import fold_transnorm
 from tfuda.surgery.cut import cut, graph_layers
 from tfuda.training.resize import crop_view, resize

@@ -16,7 +16,7 @@ import numpy as np
 from tfuda.backbones.own_classifier import OwnClassifier
 from tfuda.errors import InputError, first_line
 from tfuda.files import remove_partial_files, staged
-from tfuda.run.classifier import Classifier
+from tfuda.fitting.classifier import Classifier
 from tfuda.surgery.transplant import transplant
 from tfuda.types import DomainName
 

@@ -22,9 +22,9 @@ from tfuda.data.readers.classes import match_names
 from tfuda.data.readers.listing import Listing
 from tfuda.data.store.images import Images
 from tfuda.errors import InputError, some_of
+from tfuda.fitting.task import Task
 from tfuda.report.summary import is_frozen
 from tfuda.run.folder import RunFolder
-from tfuda.run.task import Task
 from tfuda.training.resize import crop_view
 
 logger = logging.getLogger(__name__)

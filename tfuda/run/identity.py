@@ -11,10 +11,10 @@ from tfuda.backbones import Backbone, kind_of
 from tfuda.config.plugins import plugin_digest
 from tfuda.config.settings import Settings
 from tfuda.errors import InputError
+from tfuda.fitting.inputs import Inputs
+from tfuda.fitting.task import AnswerKey
 from tfuda.methods import METHODS
 from tfuda.run.folder import RunFolder
-from tfuda.run.inputs import Inputs
-from tfuda.run.task import AnswerKey
 
 # Only a finished run has used the target's labels.
 _LABELS = "target's labels"

@@ -18,16 +18,16 @@ from tfuda.data.readers.find import find_images
 from tfuda.data.readers.listing import Listing
 from tfuda.data.store.cache import Cache
 from tfuda.errors import InputError
-from tfuda.run.choice import Choice, choose
-from tfuda.run.fit import Watcher, Workplace
+from tfuda.fitting.choice import Choice, choose
+from tfuda.fitting.fit import Watcher, Workplace
+from tfuda.fitting.inputs import Inputs
+from tfuda.fitting.network import has_statistics_to_adapt
+from tfuda.fitting.task import AnswerKey, Task, check_source, load_task
 from tfuda.run.folder import RunFolder
 from tfuda.run.given_model import GivenModel, class_names_of, fitted_to, open_model
 from tfuda.run.identity import check_identity, fingerprints, run_name
-from tfuda.run.inputs import Inputs
-from tfuda.run.network import has_statistics_to_adapt
 from tfuda.run.planning import plan_of
 from tfuda.run.protocols import apply_protocols
-from tfuda.run.task import AnswerKey, Task, check_source, load_task
 from tfuda.training.devices import Devices
 
 
@@ -131,8 +131,10 @@ class Job:
         return {"settings": self.settings.identity(), "fingerprints": self.hashes}
 
     def workplace(self, watcher: Watcher | None = None) -> Workplace:
-        s = self.settings
-        return Workplace(self.devices, self.folder, s.checkpoint_every, s.xla, watcher)
+        s, folder = self.settings, self.folder
+        return Workplace(
+            self.devices, folder.checkpoints, folder.tensorboard, s.checkpoint_every, s.xla, watcher
+        )
 
     def train(self, watcher: Watcher | None = None) -> Choice:
         """The caller holds the folder's lock."""

@@ -7,9 +7,9 @@ from typing import Any
 from tfuda.config.defaults import CANDIDATES
 from tfuda.config.resolve import resolve_leniently
 from tfuda.config.settings import Settings
+from tfuda.fitting.recipe import Plan, Recipe
 from tfuda.layers import ABLATIONS
 from tfuda.methods import METHODS
-from tfuda.run.recipe import Plan, Recipe
 from tfuda.training.augment import Augmentation
 
 # What a fit that is only compared or started from takes over from the run's settings.

@@ -9,7 +9,7 @@ import numpy as np
 from tfuda.config.settings import Settings
 from tfuda.data.readers.classes import match_names
 from tfuda.errors import InputError, some_of
-from tfuda.run.task import AnswerKey, Task
+from tfuda.fitting.task import AnswerKey, Task
 
 # Each data set's number of classes, and those of its partial target, in alphabetical order.
 STANDARD_SPLITS = {

@@ -14,8 +14,9 @@ from tfuda.config.settings import Settings
 from tfuda.data.readers.listing import Listing
 from tfuda.errors import InputError, first_line
 from tfuda.files import check_writable
+from tfuda.fitting.choice import baseline_of
+from tfuda.fitting.task import describe
 from tfuda.run import scoring
-from tfuda.run.choice import baseline_of
 from tfuda.run.diagnostics import write_diagnostics
 from tfuda.run.folder import RunFolder, write_json
 from tfuda.run.identity import portable_digest
@@ -23,7 +24,6 @@ from tfuda.run.job import Job, Loader
 from tfuda.run.objects import name_objects
 from tfuda.run.publish import default_export_dir, publish
 from tfuda.run.tables import draw_spot_check, write_predictions, write_spot_check, write_table
-from tfuda.run.task import describe
 from tfuda.training.devices import Devices
 from tfuda.types import DOMAINS
 

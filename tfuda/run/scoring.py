@@ -11,9 +11,9 @@ import tensorflow as tf
 from tfuda.evaluation import class_balance, judgement
 from tfuda.evaluation.accuracy import accuracy, per_class_accuracy
 from tfuda.evaluation.distance import a_distance, joint_error
-from tfuda.run.candidate import Candidate
-from tfuda.run.choice import Choice
-from tfuda.run.task import AnswerKey
+from tfuda.fitting.candidate import Candidate
+from tfuda.fitting.choice import Choice
+from tfuda.fitting.task import AnswerKey
 from tfuda.version import __version__
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfuda.data.readers.manifests import as_spreadsheet_text
 from tfuda.files import staged
-from tfuda.run.outcomes import Outcome
+from tfuda.fitting.outcomes import Outcome
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from tfuda.data.store import images as images_module
 from tfuda.data.store.images import load_image, load_images
 from tfuda.data.store.rows import RowFile, writing_rows
 from tfuda.errors import InputError
-from tfuda.run.inputs import cached_outputs
+from tfuda.fitting.inputs import cached_outputs
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ from keras.layers import BatchNormalization
 
 from tfuda.backbones.model_file import GREY
 from tfuda.errors import InputError
-from tfuda.run.inputs import Inputs
-from tfuda.run.recipe import Recipe
+from tfuda.fitting.inputs import Inputs
+from tfuda.fitting.recipe import Recipe
 from tfuda.surgery.cut import after, cut, graph_layers
 from tfuda.surgery.graph import all_layers
 from tfuda.surgery.replace import replace_batchnorm_with

@@ -9,7 +9,7 @@ import numpy as np
 from tfuda import progress
 from tfuda.backbones.inference import compiled
 from tfuda.errors import InputError
-from tfuda.run.inputs import SCORED_SIZE
+from tfuda.fitting.inputs import SCORED_SIZE
 from tfuda.surgery.graph import calls
 from tfuda.types import Reader
 

@@ -4,19 +4,19 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from tfuda.fitting.candidate import Candidate
+from tfuda.fitting.inputs import STATISTICS_BATCH, STATISTICS_IMAGES, Inputs
+from tfuda.fitting.network import prepared_network, trainable_network
+from tfuda.fitting.recipe import Recipe
+from tfuda.fitting.teacher import ROUNDS, Teacher, Witness
 from tfuda.methods import METHODS, Method
 from tfuda.progress import format_duration
-from tfuda.run.candidate import Candidate
-from tfuda.run.folder import RunFolder
-from tfuda.run.inputs import STATISTICS_BATCH, STATISTICS_IMAGES, Inputs
-from tfuda.run.network import prepared_network, trainable_network
-from tfuda.run.recipe import Recipe
-from tfuda.run.teacher import ROUNDS, Teacher, Witness
 from tfuda.training.batches import Batches
 from tfuda.training.devices import Devices, has_gpu
 from tfuda.training.loop import Loop
@@ -35,7 +35,8 @@ class Workplace:
     """Where fits run and keep their checkpoints. None of it changes a result."""
 
     devices: Devices
-    folder: RunFolder
+    checkpoints: Path
+    tensorboard: Path
     checkpoint_every: int
     xla: bool | None
     watcher: Watcher | None = None
@@ -98,8 +99,8 @@ def fit(
         place.devices,
         recipe.steps,
         place.checkpoint_every,
-        checkpoint_dir=place.folder.checkpoints / name,
-        tensorboard_dir=place.folder.tensorboard / (name or "train"),
+        checkpoint_dir=place.checkpoints / name,
+        tensorboard_dir=place.tensorboard / (name or "train"),
         title=f"Training {recipe.method} + {recipe.norm}",
         announce_pace=functools.partial(_announce_pace, is_slow),
         watch=place.watcher(method, recipe) if place.watcher else None,

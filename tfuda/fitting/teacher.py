@@ -10,13 +10,13 @@ import numpy as np
 
 from tfuda import progress
 from tfuda.evaluation.class_balance import class_shares, effective_classes
+from tfuda.fitting.candidate import batch_size_for_inference
+from tfuda.fitting.inputs import Inputs
+from tfuda.fitting.outcomes import with_input_of
+from tfuda.fitting.recipe import Recipe
 from tfuda.methods import Method
 from tfuda.methods.neighbours import agreement, nearest_neighbours
 from tfuda.methods.pseudo_labels import PseudoLabeller, equal_parts
-from tfuda.run.candidate import batch_size_for_inference
-from tfuda.run.inputs import Inputs
-from tfuda.run.outcomes import with_input_of
-from tfuda.run.recipe import Recipe
 from tfuda.training.devices import Devices
 from tfuda.types import DomainName
 

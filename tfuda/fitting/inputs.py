@@ -13,9 +13,9 @@ from tfuda.backbones.own_classifier import OwnClassifier
 from tfuda.data.store.cache import Cache, format_size
 from tfuda.data.store.images import Images
 from tfuda.data.store.rows import RowFile, bytes_needed, writing_rows
+from tfuda.fitting.recipe import Recipe
+from tfuda.fitting.task import Task
 from tfuda.methods.neighbours import nearest_neighbours
-from tfuda.run.recipe import Recipe
-from tfuda.run.task import Task
 from tfuda.surgery.cut import cut
 from tfuda.surgery.statistics import adabn, anchor_batchnorm
 from tfuda.training.resize import crop_view, resize

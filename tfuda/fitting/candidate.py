@@ -11,13 +11,13 @@ import numpy as np
 from tfuda.backbones.inference import inference_batch_size
 from tfuda.evaluation import class_balance, judgement
 from tfuda.evaluation.scorers import Evidence, all_scores
+from tfuda.fitting.classifier import Classifier
+from tfuda.fitting.inputs import Inputs
+from tfuda.fitting.network import batch_norms
+from tfuda.fitting.outcomes import SAMPLE_SIZE, Outcome, classify, with_input_of
+from tfuda.fitting.recipe import Recipe
 from tfuda.methods import Method
 from tfuda.report.summary import model_name
-from tfuda.run.classifier import Classifier
-from tfuda.run.inputs import Inputs
-from tfuda.run.network import batch_norms
-from tfuda.run.outcomes import SAMPLE_SIZE, Outcome, classify, with_input_of
-from tfuda.run.recipe import Recipe
 from tfuda.surgery.statistics import adabn
 from tfuda.surgery.transplant import transplant
 from tfuda.training.checkpoints import Curves

@@ -7,15 +7,15 @@ from collections.abc import Callable
 import numpy as np
 
 from tfuda.evaluation import judgement
+from tfuda.fitting.candidate import Candidate
+from tfuda.fitting.fit import Workplace, fit
+from tfuda.fitting.inputs import Inputs
+from tfuda.fitting.network import batch_norms, has_statistics_to_adapt
+from tfuda.fitting.outcomes import NotFiniteError
+from tfuda.fitting.recipe import Plan, Recipe
+from tfuda.fitting.teacher import Witness
 from tfuda.methods import METHODS
 from tfuda.methods.neighbours import agreement, nearest_neighbours
-from tfuda.run.candidate import Candidate
-from tfuda.run.fit import Workplace, fit
-from tfuda.run.inputs import Inputs
-from tfuda.run.network import batch_norms, has_statistics_to_adapt
-from tfuda.run.outcomes import NotFiniteError
-from tfuda.run.recipe import Plan, Recipe
-from tfuda.run.teacher import Witness
 from tfuda.training.loop import DivergedError
 
 logger = logging.getLogger(__name__)
