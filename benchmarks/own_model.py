@@ -9,7 +9,6 @@ The digits are mnist_train, mnist_test, usps_train, usps_test and mnist_m_test, 
 
 import itertools
 import sys
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -19,10 +18,7 @@ import numpy as np
 from keras import layers
 
 import tfuda
-from tfuda.config.resolve import resolve
-from tfuda.fitting.choice import Choice
-from tfuda.run.folder import RunFolder
-from tfuda.run.job import Job, Loader
+from benchmarks.shifts import OFFICE31, trained
 
 Digits = tuple[np.ndarray, np.ndarray]
 
@@ -94,20 +90,10 @@ def on_digits(root: Path, files: list[str]) -> None:
             print(f"| {title} | {figures} | {seconds:.0f} |", flush=True)
 
 
-def trained(settings: dict[str, Any], model: keras.Model | None = None) -> tuple[Job, Choice]:
-    """A run without its report and export."""
-    with tempfile.TemporaryDirectory() as scratch:
-        job = Job(resolve(settings), Loader(model=model), lambda name: RunFolder(scratch))
-        job.load()
-        return job, job.train()
-
-
 def on_office31(root: Path) -> None:
     print("| run | third domain | the model | adapted | kept |\n|---|---|---|---|---|")
-    for source, target, third in itertools.permutations(("amazon", "dslr", "webcam")):
-        job, first = trained(
-            {"data_dir": root, "source": source, "target": target, "method": "mcc"}
-        )
+    for source, target, third in itertools.permutations(OFFICE31):
+        job, first = trained({"data_dir": root, "source": source, "target": target})
         classifier = first.model.classifier(job.settings.resize_to)
         settings = {"data_dir": root, "target": third, "target_share": SEEN_SHARE}
         # What a run's folder would say of its model.

@@ -13,23 +13,28 @@ from tfuda.benchmark.cells import prepare_job
 from tfuda.cli.flags import parse_flags
 from tfuda.config.resolve import resolve
 from tfuda.config.settings import setting_fields
+from tfuda.methods.feature_space import FeatureSpace
 from tfuda.methods.pseudo_labels import PseudoLabeller
 from tfuda.run.job import Job, Loader
 
 DEVELOPMENT_TASKS = (("amazon", "webcam"), ("amazon", "dslr"), ("webcam", "amazon"))
-VARIANTS = {
-    "nothing": PseudoLabeller(),
-    "the square root": PseudoLabeller(power=1),
-    "whitening": PseudoLabeller(whitening=0),
-    "balancing": PseudoLabeller(balances=False),
-    "propagation": PseudoLabeller(smoothing=0),
-    "refitting": PseudoLabeller(rounds=0),
+# What is changed in the feature space, and the labeller.
+VARIANTS: dict[str, tuple[dict, PseudoLabeller]] = {
+    "nothing": ({}, PseudoLabeller()),
+    "the square root": ({"power": 1}, PseudoLabeller()),
+    "whitening": ({"whitening": 0}, PseudoLabeller()),
+    "evening out": ({}, PseudoLabeller(evens_out=False)),
+    "propagation": ({}, PseudoLabeller(smoothing=0)),
+    "refitting": ({}, PseudoLabeller(rounds=0)),
 }
 
 
-def accuracy(labeller: PseudoLabeller, job: Job) -> float:
-    guesses = labeller.label(job.inputs.features(job.plan.baseline))
-    return 100 * float(np.mean(guesses == job.key.labels))
+def accuracy(changes: dict, labeller: PseudoLabeller, job: Job) -> float:
+    features, labels = job.inputs.features(job.plan.baseline), job.key.labels
+    source = features.source(np.arange(len(features.labels)))
+    space = FeatureSpace.of(source, features.target(np.arange(len(labels))), **changes)
+    members = features.labels[:, None] == np.arange(features.labels.max() + 1)
+    return 100 * float(np.mean(labeller.probabilities(space, members).argmax(axis=1) == labels))
 
 
 def main() -> None:
@@ -39,8 +44,8 @@ def main() -> None:
         tasks = [given | {"source": s, "target": t} for s, t in DEVELOPMENT_TASKS]
         jobs = [prepare_job(resolve(task), loader, Path(unused)) for task in tasks]
     print(f"| without | {' | '.join(map(' → '.join, DEVELOPMENT_TASKS))} | mean |")
-    for name, labeller in VARIANTS.items():
-        figures = [accuracy(labeller, job) for job in jobs]
+    for name, variant in VARIANTS.items():
+        figures = [accuracy(*variant, job) for job in jobs]
         print(f"| {name} | {' | '.join(f'{x:.1f}' for x in (*figures, np.mean(figures)))} |")
 
 

@@ -86,6 +86,12 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype("float32")
 
 
+def clusters(count, classes=4, width=12, noise=0.4, seed=0):
+    """Features and their labels. The classes' means are the same for every seed."""
+    labels = np.arange(count) % classes
+    return normal(classes, width, seed=9)[labels] + noise * normal(count, width, seed=seed), labels
+
+
 def paired_batch(count=8, size=6, classes=3, seed=0):
     source = normal(count, size, size, 3, seed=seed)
     target = 1.5 * normal(count, size, size, 3, seed=seed + 1) + 0.5

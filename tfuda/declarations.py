@@ -31,7 +31,9 @@ class Declaration:
         default: A value, or a function of the settings declared before this one.
         at_least, above, at_most, below: Bounds on a number.
         changes_result: Whether another value makes it another run.
-        default_on: A method's other defaults in a run, on a `"frozen"` backbone or on `"dtn"`.
+        repeats: Whether it may be given several times. Its value then has a line for each.
+        default_on: A method's other defaults in a run: on a `"frozen"` backbone, on `"dtn"`, or
+            under the defaults of `"release 1"`.
     """
 
     help: str
@@ -43,6 +45,7 @@ class Declaration:
     below: float = math.inf
     applies: Condition | None = None
     changes_result: bool = True
+    repeats: bool = False
     default_on: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def broken_rule(self, value: Any) -> str | None:
@@ -81,6 +84,8 @@ def type_of(field: dataclasses.Field) -> type:
 def checked(field: dataclasses.Field, value: Any) -> Any:
     """Returns `value` as the field's type, or says what is wrong with it."""
     name, kind, declaration = field.name, type_of(field), declaration_of(field)
+    if declaration.repeats and isinstance(value, str) and len(value.splitlines()) > 1:
+        return "\n".join(checked(field, line) for line in value.splitlines())
     if isinstance(value, os.PathLike):
         value = os.fspath(value)
     accepted = {int: numbers.Integral, float: numbers.Real}.get(kind, kind)

@@ -23,10 +23,14 @@ class Features(NamedTuple):
     Attributes:
         source, target: Give the features at an array of positions, `(n, width)`.
         labels: The source's class numbers.
-        target_count: How many images the target has.
+        target_labels: For each target image, the class that the user gave it, or -1.
+        source_numbers: Which of several sources each source image is from.
+        unknown_class: In an open set, the class number for images of no class of the source.
     """
 
     source: Reader
     labels: np.ndarray
     target: Reader
-    target_count: int
+    target_labels: np.ndarray
+    source_numbers: np.ndarray
+    unknown_class: int | None = None

@@ -119,14 +119,8 @@ def test_a_file_with_code_in_it_is_not_run():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("preset", "pool"),
-    [
-        ("hf://timm/resnet18.a1_in1k", lambda maps: maps.mean((1, 2))),
-        ("hf://facebook/dinov2-small", lambda tokens: tokens[:, 0]),
-    ],
-)
-def test_keras_hub_presets_from_training_to_export(preset, pool, workspace, no_report):
+def test_a_keras_hub_preset_from_training_to_export(workspace, no_report):
+    preset = "hf://timm/resnet18.a1_in1k"
     keras_hub = pytest.importorskip("keras_hub")
     import tfuda
 
@@ -138,11 +132,11 @@ def test_keras_hub_presets_from_training_to_export(preset, pool, workspace, no_r
     backbone = keras.saving.load_model(f"{result['output_dir']}/model.keras").get_layer("backbone")
     network = keras_hub.models.Backbone.from_preset(preset, image_shape=(112, 112, 3))
     normalized = (pixels(112) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
-    expected = pool(network(keras.tree.pack_sequence_as(network.input, [normalized])).numpy())
+    expected = network(normalized).numpy().mean((1, 2))
     assert relative_error(backbone(pixels(112)), expected) < 1e-4
 
 
 def test_a_missing_extra_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "keras_hub", None)
     with pytest.raises(InputError, match=r"pip install '\.\[hub\]'"):
-        load_backbone("hf://facebook/dinov2-small")
+        load_backbone("hf://google/vit-base-patch16-224")

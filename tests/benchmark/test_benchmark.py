@@ -129,10 +129,14 @@ LAYOUTS = {
     "imageclef": (write_imageclef, 12),
     "officehome": (lambda: write_folders(("Art", "Clipart"), 65), 65),
     "visda": (lambda: write_folders(("train", "validation"), 12), 12),
+    "grocery": (lambda: write_folders(("catalogue", "shelf"), 81), 81),
+    "signs": (lambda: write_folders(("germany", "belgium"), 23), 23),
+    "blood": (lambda: write_folders(("tecom", "cellavision"), 4), 4),
     "mnist": (write_arrays, 10),
     "svhn": (write_tensorflow_datasets, 10),
 }
 SCORED_CLASSES = {"officehome_partial": 25, "visda_partial": 6}
+OPEN_SET_CLASSES = {"office31_open_set": 11}
 
 
 @pytest.mark.slow
@@ -140,6 +144,7 @@ SCORED_CLASSES = {"officehome_partial": 25, "visda_partial": 6}
 def test_each_recipe_on_a_tiny_copy_of_its_data_set(recipe, originals, tfuda_command, monkeypatch):
     monkeypatch.setattr("tensorflow_datasets.core.utils.gcs_utils._is_gcs_disabled", True)
     write, classes = LAYOUTS[recipe.stem.split("_")[0]]
+    classes = OPEN_SET_CLASSES.get(recipe.stem, classes)
     write()
     flags = [f"--flagfile={recipe}", "--data_dir=data"]
     # As written, it holds nothing that would be ignored.

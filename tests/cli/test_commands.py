@@ -19,8 +19,9 @@ def test_the_demo_script_prints_its_results_and_no_noise():
     lines = run_python(ROOT / "tools/train.py", "--steps=10", PYTHONPATH="").splitlines()
     (run,) = Path("runs").iterdir()
     metrics = json.loads((run / "metrics.json").read_text())
-    verdict, accuracy, _, _, saved_model, spot_check = lines[-6:]
-    assert metrics["verdict"]["finding"] in verdict
+    verdict, accuracy, confidence, _, _, saved_model, spot_check, to_label = lines[-8:]
+    assert metrics["verdict"]["reason"] in verdict and "not calibrated" in confidence
+    assert f"runs/{run.name}/to_label.csv" in to_label
     assert f"{metrics['target_accuracy']:.1%} with" in accuracy
     assert f"{metrics['baseline']['target_accuracy']:.1%} for the source-only" in accuracy
     assert saved_model == f"SavedModel: saved_models/{run.name}/1"
@@ -35,7 +36,7 @@ def test_the_demo_script_prints_its_results_and_no_noise():
         "Classifying",
         "Warning: The",
     )
-    assert [line for line in lines[:-6] if not line.startswith(ours)] == []
+    assert [line for line in lines[:-8] if not line.startswith(ours)] == []
 
 
 @pytest.mark.parametrize(
@@ -48,6 +49,8 @@ def test_the_demo_script_prints_its_results_and_no_noise():
         (["--learning_rate=nan"], "--learning_rate must be at least 0"),
         (["--source"], "--source"),
         (["--target=a", "--target", "b"], "--target is given more than once (a, b)"),
+        (["--open_set"], "needs --method=auto or self_training"),
+        (["--method=auto", "--target_labels=missing.csv"], "there is no file"),
         (["--plugin=missing.py"], "no Python file missing.py"),
         (["--train_from=nrom"], "It can be cut after: conv2d"),
         (["--nofreeze_backbone", "--warm_start", "--nopreserve_outputs"], "Leave one of the two"),

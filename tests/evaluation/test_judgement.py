@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
-from tfuda.evaluation.class_balance import class_shares, evenness
-from tfuda.evaluation.judgement import EVEN_FROM, Summary, choose, verdict
+from tfuda.evaluation.gain import gain_of
+from tfuda.evaluation.judgement import Summary, choose, measured_verdict, verdict
 from tfuda.methods.neighbours import agreement, nearest_neighbours
+from tfuda.methods.shares import class_shares, is_even
 
 EVEN = np.full(20, 0.05)
 PARTIAL = np.r_[np.full(8, 0.11), np.full(12, 0.01)]
@@ -29,42 +30,70 @@ def test_agreement_is_cohens_kappa():
 
 def test_a_small_even_sample_is_not_taken_for_an_uneven_one():
     samples = np.random.default_rng(0).integers(31, size=(50, 80))
-    assert np.median([evenness(class_shares(s, 31), 80) for s in samples]) > EVEN_FROM + 0.03
+    assert np.mean([is_even(class_shares(s, 31), 80) for s in samples]) > 0.9
 
 
 @pytest.mark.parametrize(
-    ("target", "safe", "images", "chosen", "why"),
+    ("baseline", "bold", "safe", "images", "chosen", "why"),
     [
-        (EVEN, (EVEN, 0.85), 500, "bold", "0.90, against the baseline's 0.70"),
-        (EVEN, (EVEN, 0.95), 500, "safe", "covers the classes evenly"),
-        (EVEN, (COLLAPSED, 0.99), 500, "bold", "evenly"),
-        (PARTIAL, (PARTIAL, 0.85), 500, "safe", "rules out bold"),
-        (LONG_TAIL, (LONG_TAIL, 0.85), 500, "safe", "lacks classes or is imbalanced"),
-        (PARTIAL, (PARTIAL, 0.705), 500, "plain", "No adapted model"),
-        (EVEN, (EVEN, 0.85), 12, "plain", "under 30 target images"),
+        (EVEN, EVEN, (EVEN, 0.85), 500, "bold", "0.90, against the baseline's 0.70"),
+        (EVEN, EVEN, (EVEN, 0.95), 500, "safe", "0.95"),
+        (EVEN, EVEN, (COLLAPSED, 0.99), 500, "bold", "0.90"),
+        (EVEN, EVEN, (EVEN, 0.99, False, True), 500, "bold", "had no guesses"),
+        # A poor baseline is skewed on an even target.
+        (LONG_TAIL, EVEN, (LONG_TAIL, 0.85), 500, "bold", "0.90"),
+        (PARTIAL, LONG_TAIL, (PARTIAL, 0.85), 500, "safe", "may be uneven"),
+        (PARTIAL, LONG_TAIL, (PARTIAL, 0.705), 500, "plain", "No adapted model"),
+        (EVEN, EVEN, (EVEN, 0.85), 12, "plain", "under 30 target images"),
     ],
 )
-def test_the_choice(target, safe, images, chosen, why):
-    others = [Summary("bold", True, EVEN, 0.9), Summary("safe", False, *safe)]
-    best, reason = choose(Summary("plain", False, target, 0.7), others, images)
+def test_the_choice(baseline, bold, safe, images, chosen, why):
+    others = [Summary("bold", True, bold, 0.9), Summary("safe", False, *safe)]
+    best, reason = choose(Summary("plain", False, baseline, 0.7), others, images)
     assert best.name == chosen and why in reason
 
 
+def test_a_released_run_keeps_its_rule():
+    plain, bold = Summary("plain", False, LONG_TAIL, 0.7), Summary("bold", True, EVEN, 0.9)
+    assert choose(plain, [bold], 500, by_baseline_shares=True)[0] is plain
+
+
 @pytest.mark.parametrize(
-    ("target", "adapted", "finding"),
+    ("agreement", "right", "chosen"), [(0.6, 9, "new"), (0.9, 7, "plain"), (0.9, 8, "new")]
+)
+def test_given_labels_count_before_agreement(agreement, right, chosen):
+    plain = Summary("plain", False, EVEN, 0.7, labels_right=8)
+    new = Summary("new", False, EVEN, agreement, labels_right=right)
+    assert choose(plain, [new], 500)[0].name == chosen
+
+
+@pytest.mark.parametrize(
+    ("baseline", "adapted", "finding"),
     [
-        (EVEN, (True, EVEN, 0.9), "likely helped"),
-        (EVEN, (True, EVEN, 0.705), "unclear"),
-        (EVEN, (True, EVEN, 0.9, True), "unclear"),
-        (PARTIAL, (True, EVEN, 0.9, True), "likely hurt"),
-        (EVEN, (False, EVEN, 0.6), "likely hurt"),
-        (EVEN, (False, COLLAPSED, 0.99), "likely hurt"),
-        (PARTIAL, (False, PARTIAL, 0.9), "likely helped"),
-        (PARTIAL, (True, PARTIAL, 0.9), "unclear"),
-        (PARTIAL, (True, EVEN, 0.9), "likely hurt"),
+        ((EVEN, 0.8), (True, EVEN, 0.9), "likely helped"),
+        ((EVEN, 0.8), (True, EVEN, 0.805), "unclear"),
+        ((EVEN, 0.8), (True, EVEN, 0.9, True), "unclear"),
+        ((EVEN, 0.8), (False, EVEN, 0.7), "likely hurt"),
+        ((EVEN, 0.8), (False, COLLAPSED, 0.99), "likely hurt"),
+        ((PARTIAL, 0.8), (False, PARTIAL, 0.9), "likely helped"),
+        ((PARTIAL, 0.8), (True, LONG_TAIL, 0.9), "unclear"),
+        ((PARTIAL, 0.5), (True, EVEN, 0.9), "likely helped"),
+        # Neighbours that no model follows say nothing either way.
+        ((EVEN, 0.3), (True, EVEN, 0.1), "unclear"),
+        ((EVEN, 0.3), (True, EVEN, 0.6), "unclear"),
     ],
 )
-def test_the_verdict(target, adapted, finding):
-    assert (
-        verdict(Summary("new", *adapted), Summary("plain", False, target, 0.7), 500)[0] == finding
+def test_the_verdict(baseline, adapted, finding):
+    assert verdict(Summary("new", *adapted), Summary("plain", False, *baseline), 500)[0] == finding
+
+
+def test_a_measured_verdict_is_as_sure_as_its_labels():
+    old, new, labels = np.arange(100) // 80, np.zeros(100, int), np.zeros(100, int)
+    assert measured_verdict(gain_of(new, old, labels)) == (
+        "likely helped",
+        "By the target's labels, accuracy changed by +20.0 points.",
+        True,
     )
+    assert measured_verdict(gain_of(old, new, labels)).finding == "likely hurt"
+    labels[:99] = -1
+    assert measured_verdict(gain_of(new, old, labels)).finding == "unclear"

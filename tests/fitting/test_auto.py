@@ -25,20 +25,27 @@ from tfuda.run.tables import write_table
 AUTO = {name: value for name, value in TINY_RUN.items() if name != "method"}
 
 
-def test_each_candidate_gets_its_own_defaults_and_what_was_given(workspace):
+def test_each_candidate_gets_its_own_defaults_and_what_was_given(workspace, caplog):
     def plan(**given):
         return plan_of(complete(resolve(AUTO | given), 16))
 
-    _, mcc, safn = plan(delta_r=2.0).trials.values()
-    assert [
-        (each.method, each.norm, each.config.learning_rate, each.config.bottleneck_units)
-        for each in (mcc, safn)
-    ] == [("mcc", "transnorm", 0.01, 8), ("safn", "bn", 0.003, 8)]
-    assert safn.config.delta_r == 2
+    for given in ({"defaults_version": 1}, {"backbone": "dtn"}):
+        _, mcc, safn = plan(delta_r=2.0, **given).trials.values()
+        assert [(each.method, each.norm) for each in (mcc, safn)] == [
+            ("mcc", "transnorm"),
+            ("safn", "bn"),
+        ]
+        assert (safn.config.delta_r, safn.config.bottleneck_units) == (2, 8)
+    assert "--delta_r" not in caplog.text
+    assert [each.method for each in plan(delta_r=2.0).trials.values()] == [
+        "source_only",
+        "self_training",
+    ]
+    assert "--delta_r is for a method that auto does not try" in caplog.text
     with pytest.raises(InputError, match="needs --method=hafn"):
         plan(radius=9)
 
-    whole = plan(freeze_backbone=False, warm_start=False, steps=5000, learning_rate=0.5)
+    whole = plan(freeze_backbone=False, defaults_version=1, steps=5000, learning_rate=0.5)
     trial, chosen = whole.trials["candidate_safn"], whole.finals["safn"]
     assert (trial.freeze_backbone, trial.steps, trial.config.learning_rate) == (True, 20, 0.003)
     assert (chosen.method, chosen.steps, chosen.config.learning_rate) == ("safn", 5000, 0.5)
@@ -64,10 +71,10 @@ def test_the_real_rule_adapts_to_an_even_target_and_spares_a_partial_one(no_repo
     result = tfuda.train(source=source, target=target, backbone=backbone, steps=150)
     gain = result["target_accuracy"] - result["baseline"]["target_accuracy"]
     if target_classes == 4:
-        assert result["method"] != "source_only" and gain > 0.1
+        assert result["method"] == "self_training" and gain > 0.1
+        assert result["verdict"]["measured"] and f"{100 * gain:+.1f}" in result["verdict"]["reason"]
     else:
-        assert result["method"] != "mcc" and "rules out MCC" in result["selection"]["reason"]
-        assert result["target_accuracy"] == 1
+        assert [each["target_accuracy"] for each in result["selection"]["candidates"]] == [1, 1]
 
 
 @pytest.mark.slow
@@ -76,22 +83,22 @@ def test_the_winner_is_the_model_that_is_kept_explained_and_verified(
     workspace, tfuda_command, monkeypatch, frozen
 ):
     # These few images are below the rule's minimum; the rule has its own tests.
-    monkeypatch.setattr(judgement, "choose", lambda baseline, others, images: (others[0], "Why."))
+    monkeypatch.setattr(judgement, "choose", lambda baseline, others, *rest: (others[0], "Why."))
     # The baseline keeps its own rate, so it learns and the winner does not.
     given = AUTO | {"freeze_backbone": frozen, "steps": 4, "learning_rate": 1e-6}
     given |= {} if frozen else {"warm_start": False}
     status, output = tfuda_command(
         "train", "--output_dir=run", *(f"--{k}={v}" for k, v in given.items())
     )
-    assert status == 0 and "Chose MCC + TransNorm. Why." in output, output
+    assert status == 0 and "Chose Self-training + TransNorm. Why." in output, output
     metrics = json.loads(Path("run/metrics.json").read_text())
-    assert (metrics["method"], metrics["settings"]["method"]) == ("mcc", "auto")
+    assert (metrics["method"], metrics["settings"]["method"]) == ("self_training", "auto")
     candidates = metrics["selection"]["candidates"]
-    assert [each["method"] for each in candidates] == ["source_only", "mcc", "safn"]
+    assert [each["method"] for each in candidates] == ["source_only", "self_training"]
     assert candidates[0]["scores"] == metrics["baseline"]["scores"]
     page = BeautifulSoup(Path("run/report.html").read_text("utf-8"), "html.parser")
-    assert page.select("p")[1].strong.text == "Unclear."
-    assert "Why MCC + TransNorm" in page.text
+    assert page.select("p")[1].strong.text == "Hurt: keep the baseline."
+    assert "Why Self-training + TransNorm" in page.text
 
     rows = read_table("run/spot_check.csv")
     assert len(rows) == len(page.select(".spot-check")) == 24 * metrics["predictions_changed"] > 0
@@ -105,7 +112,7 @@ def test_the_winner_is_the_model_that_is_kept_explained_and_verified(
     Path("flat").mkdir()
     for path in Path("target").glob("*/*"):
         shutil.copy(path, "flat")
-    alone = tfuda.train(**given | {"method": "mcc", "target": "flat"})
+    alone = tfuda.train(**given | {"method": "self_training", "target": "flat"})
     assert predictions_by_name(alone["output_dir"]) == predictions_by_name("run")
 
 
@@ -114,10 +121,10 @@ def test_every_worker_fine_tunes_what_the_chief_chose(workspace):
     # Only the chief has scores, so only its choice can be told from the default.
     program = (
         "import sys, tfuda.cli, tfuda.evaluation.judgement as judgement;"
-        "judgement.choose = lambda baseline, others, images: (others[1], 'Why.');"
+        "judgement.choose = lambda baseline, others, *rest: (others[0], 'Why.');"
         "tfuda.config.defaults.FROZEN_STEPS = 3; sys.exit(tfuda.cli.main(sys.argv[1:]))"
     )
     flags = ["train", *(f"--{k}={v}" for k, v in AUTO.items()), "--nofreeze_backbone"]
     workers = [start_python("-c", program, *flags, TF_CONFIG=each) for each in cluster_configs()]
     chief, other = finish_all(workers)
-    assert "Chose SAFN + BN" in chief and "Fine-tuning from safn + bn" in other
+    assert "Chose Self-training" in chief and "Fine-tuning from self_training" in other

@@ -92,14 +92,13 @@ def test_a_fine_tuning_that_goes_wrong_keeps_the_frozen_model_and_says_so(worksp
 
 @pytest.mark.slow
 def test_a_fine_tuned_dinov2_keeps_its_position_embeddings(workspace):
-    pytest.importorskip("keras_hub", reason="needs the hub extra")
     given = {"backbone": "hf://facebook/dinov2-small", "image_size": 28, "steps": 2}
     given |= {"freeze_backbone": False, "warm_start": False, "backbone_rate": 1.0}
     result = tfuda.train(**TINY_RUN | given | {"method": "source_only", "augment": "none"})
     with np.load(next(Path(result["output_dir"]).glob("checkpoints/step-*.npz"))) as checkpoint:
-        trained = next(array for array in checkpoint.values() if array.shape == (1, 5, 384))
+        trained = next(array for array in checkpoint.values() if array.shape == (5, 384))
     model = RunFolder(result["output_dir"]).read_classifier([]).model
-    assert_allclose(next(w for w in model.weights if w.shape == (1, 5, 384)), trained, atol=1e-6)
+    assert_allclose(next(w for w in model.weights if w.shape == (5, 384)), trained, atol=1e-6)
 
     paths = sorted(Path("target").glob("*/*"))
     served = tf.saved_model.load(result["saved_model"]).signatures["serving_default"]

@@ -93,10 +93,10 @@ def test_what_is_written_and_what_is_printed(tfuda_command):
 
 def test_up_to_fifty_disagreements_are_drawn_in_random_order():
     baseline = np.arange(400) % 4
-    drawn = draw_spot_check(np.zeros(400), baseline, seed=0)
+    drawn = draw_spot_check(baseline != 0, seed=0)
     assert len(set(drawn)) == 50 and baseline[drawn].all()
     assert list(drawn) != sorted(drawn) and drawn.max() > 300
-    assert sorted(draw_spot_check(np.zeros(4), baseline[:4], seed=0)) == [1, 2, 3]
+    assert sorted(draw_spot_check(baseline[:4] != 0, seed=0)) == [1, 2, 3]
 
 
 def test_with_every_disagreement_labelled_the_gain_is_exact():

@@ -1,22 +1,16 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_equal
+from numpy.testing import assert_allclose
 from scipy.linalg import fractional_matrix_power
 
-from tests.helpers import normal, softmax
-from tfuda.methods import pseudo_labels
-from tfuda.methods.pseudo_labels import PseudoLabeller
-from tfuda.types import Features
-
-
-def clusters(count, classes=4, width=12, noise=0.4, seed=0):
-    labels = np.arange(count) % classes
-    return normal(classes, width, seed=9)[labels] + noise * normal(count, width, seed=seed), labels
+from tests.helpers import clusters, normal, softmax
+from tfuda.methods.feature_space import FeatureSpace
+from tfuda.methods.pseudo_labels import PseudoLabeller, weights_of_guesses
 
 
 def label(source, labels, target, **changes):
-    labeller = PseudoLabeller(**changes)
-    return labeller.label(Features(source.__getitem__, labels, target.__getitem__, len(target)))
+    space = FeatureSpace.of(source, target)
+    return PseudoLabeller(**changes).probabilities(space, np.eye(4)[labels]).argmax(axis=1)
 
 
 def unit(rows):
@@ -51,31 +45,23 @@ def reference(source, labels, target, components):
 
 def test_the_probabilities_are_those_of_the_equations():
     (source, labels), (target, _) = clusters(30, noise=1), clusters(25, noise=1.5, seed=1)
-    actual = PseudoLabeller(components=8).probabilities(source, np.eye(4)[labels], target + 0.5)
+    actual = PseudoLabeller().probabilities(
+        FeatureSpace.of(source, target + 0.5, components=8), np.eye(4)[labels]
+    )
     assert_allclose(actual, reference(source, labels, target + 0.5, 8), atol=5e-3)
 
 
 def test_refining_mends_what_the_sources_prototypes_get_wrong():
     (source, labels), (target, truth) = clusters(80), clusters(200, seed=1)
     target += 1.5 * normal(12, seed=5)
-    plain = label(source, labels, target, rounds=0, smoothing=0, balances=False)
+    plain = label(source, labels, target, rounds=0, smoothing=0, evens_out=False)
     assert np.mean(plain == truth) < 0.94
     assert np.mean(label(source, labels, target) == truth) > 0.97
 
 
-def test_large_domains_are_read_in_bounded_parts_with_every_class(monkeypatch):
-    monkeypatch.setattr(pseudo_labels, "_TARGET_IMAGES", 50)
-    monkeypatch.setattr(pseudo_labels, "_SOURCE_IMAGES", 20)
-    (source, labels), (target, truth) = clusters(80, noise=0.1), clusters(101, noise=0.1, seed=1)
-    order, sizes = np.argsort(labels), []
-
-    def reader(features):
-        return lambda positions: sizes.append(len(positions)) or features[positions]
-
-    features = Features(reader(source[order]), 2 * labels[order], reader(target), 101)
-    guesses = PseudoLabeller().label(features)
-    assert sizes == [20, 34, 34, 33]
-    assert_equal(guesses, 2 * truth)
+def test_a_class_with_few_guesses_gives_them_little_weight():
+    guessed = np.r_[np.tile([0.9, 0.1, 0], (29, 1)), [[0.4, 0.6, 0]]]
+    assert_allclose(weights_of_guesses(guessed).sum(axis=0), [26.1 / 29.1, 0.6 / 3.6, 0])
 
 
 @pytest.mark.filterwarnings("error")
@@ -87,6 +73,8 @@ def test_odd_sizes_and_blank_images_give_probabilities(sources, targets, classes
     source, labels = clusters(sources, classes, width)
     target = clusters(targets, classes, width, seed=1)[0]
     target[0] = 0
-    probabilities = PseudoLabeller().probabilities(source, np.eye(classes)[labels], target)
+    probabilities = PseudoLabeller().probabilities(
+        FeatureSpace.of(source, target), np.eye(classes)[labels]
+    )
     assert probabilities.shape == (targets, classes) and probabilities.min() >= 0
     assert_allclose(probabilities.sum(1), 0.2 if targets == 1 else 1, atol=1e-6)

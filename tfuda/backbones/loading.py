@@ -13,6 +13,7 @@ from tfuda.backbones.model_file import SUFFIXES
 from tfuda.backbones.own_model import own_backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.timm import RESNETS
+from tfuda.backbones.transformers import TRANSFORMERS, transformer_backbone
 from tfuda.errors import InputError, first_line
 
 Kind = Literal["application", "dtn", "file", "hub"]
@@ -43,6 +44,7 @@ def load_backbone(
     feature_layer: str | None = None,
     pixel_range: str | None = None,
     seed: int = 0,
+    defaults_version: int | None = None,
 ) -> Backbone:
     """Builds a backbone. The arguments are the settings of the same names."""
     keras.utils.set_random_seed(seed)
@@ -53,6 +55,9 @@ def load_backbone(
             return _dtn_backbone(weights or "none", image_size or dtn.DEFAULT_IMAGE_SIZE)
         case "file":
             return own_backbone(name, image_size, feature_layer, pixel_range)
+        # Release 1 built these with KerasHub, whose layers its checkpoints hold.
+        case "hub" if name in TRANSFORMERS and defaults_version != 1:
+            return transformer_backbone(name, weights, image_size, pixel_range)
         case "hub":
             return hub_backbone(name, image_size, pixel_range)
 

@@ -4,6 +4,7 @@ import keras
 import numpy as np
 from keras import layers
 
+from tfuda.backbones.weights import read_tensors
 from tfuda.errors import InputError, first_line
 from tfuda.types import Tensor
 
@@ -19,11 +20,6 @@ RESNETS = {
 SMALL_RESNETS = ("ResNet18", "ResNet34")
 DEFAULT_WEIGHTS = {
     name: f"hf://timm/{name.lower()}.a1_in1k" for name in (*SMALL_RESNETS, "ResNet50")
-}
-# Other repositories are read at their main branch.
-_REVISIONS = {
-    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
-    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
 }
 
 
@@ -44,38 +40,12 @@ def timm_resnet(architecture: str, weights: str, image_size: int) -> keras.Model
             f"into {', '.join(RESNETS)} only, each from the model of its name, as in "
             f"{DEFAULT_WEIGHTS['ResNet50']}. For other models, pass --backbone={weights}."
         )
-    tensors = None if weights == "none" else _read_tensors(weights)
+    tensors = None if weights == "none" else read_tensors(weights)
     try:
         return _Builder(tensors).resnet(architecture, image_size)
     except (KeyError, ValueError) as error:
         raise InputError(
             f"--weights={weights} does not hold timm's {architecture}: {first_line(error)}"
-        ) from error
-
-
-def _read_tensors(weights: str) -> dict[str, np.ndarray]:
-    from huggingface_hub import hf_hub_download, try_to_load_from_cache
-    from safetensors.numpy import load_file
-
-    repository, name = weights.removeprefix("hf://"), "model.safetensors"
-    revision = _REVISIONS.get(repository, "main")
-    try:
-        if repository == weights:
-            return load_file(weights)
-        # A cached copy needs no network.
-        path = try_to_load_from_cache(repository, name, revision=revision)
-        if not isinstance(path, str):
-            path = hf_hub_download(repository, name, revision=revision)
-        return load_file(path)
-    except Exception as error:
-        if repository == weights:
-            raise InputError(
-                f"--weights={weights} is not a {name} of timm's: {first_line(error)}"
-            ) from error
-        raise InputError(
-            f"Could not download {weights} ({first_line(error)}). Check the name. Without a "
-            f"network, fetch https://huggingface.co/{repository}/resolve/{revision}/{name} on "
-            "another machine, and pass that file as --weights=FILE."
         ) from error
 
 

@@ -18,7 +18,7 @@ from tfuda.report.summary import model_name
 logger = logging.getLogger(__name__)
 
 MAX_RUNS = 10_000
-METRICS = ("target_accuracy", "mean_class_accuracy", "ten_crop_accuracy")
+METRICS = ("target_accuracy", "mean_class_accuracy", "ten_crop_accuracy", "h_score")
 _LABELLED_SHARE = 0.05
 
 # The settings that a list of the grid's own varies.
@@ -54,7 +54,7 @@ class Grid:
     )
     metric: str | None = declare(
         "What the tables show. By default the ten-crop accuracy under --ten_crop, the mean over "
-        "the classes for closed-set VisDA, and otherwise the accuracy.",
+        "the classes for closed-set VisDA, and otherwise the accuracy. h_score is for --open_set.",
         choices=METRICS,
     )
 

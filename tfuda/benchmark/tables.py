@@ -23,6 +23,7 @@ _METRIC_NAMES = {
     "target_accuracy": "Target accuracy",
     "mean_class_accuracy": "Mean per-class target accuracy",
     "ten_crop_accuracy": "Ten-crop target accuracy",
+    "h_score": "H-score",
 }
 
 
@@ -96,7 +97,7 @@ def write_tables(folder: Path, entries: Sequence[Entry], metric: str) -> str:
     )
     write_table(
         folder / "runs.csv",
-        ("method", "task", "seed", *METRICS, *SCORERS, "seconds", "run"),
+        ("method", "task", "seed", *METRICS[:-1], *SCORERS, "seconds", "run", METRICS[-1]),
         _run_rows(entries),
     )
     if gaps := _gaps(entries, metric):
@@ -155,7 +156,7 @@ def _figures(row: Sequence[Entry], metric: str) -> dict[str, Figure]:
 
 def _figure(entries: Sequence[Entry], metric: str, paper: float | None) -> Figure:
     seeds = _grouped(entries, lambda entry: entry.seed).values()
-    if not all(entry.result and entry.result[metric] is not None for entry in entries):
+    if not all(entry.result and entry.result.get(metric) is not None for entry in entries):
         return Figure(None, None, len(seeds), paper)
     means = [100 * np.mean([e.result[metric] for e in runs if e.result]) for runs in seeds]
     deviation = float(np.std(means, ddof=1)) if len(means) > 1 else None
@@ -178,7 +179,9 @@ def _gaps(entries: Sequence[Entry], metric: str) -> list[tuple[str, str, float, 
 def _run_rows(entries: Sequence[Entry]) -> Iterable[list[str | float | None]]:
     for entry in entries:
         if result := entry.result:
-            accuracies = [result[name] and _rounded(100 * result[name]) for name in METRICS]
+            *accuracies, h_score = [
+                result.get(name) and _rounded(100 * result[name]) for name in METRICS
+            ]
             scores = [result["scores"].get(name) for name in SCORERS]
             yield [
                 entry.label,
@@ -188,6 +191,7 @@ def _run_rows(entries: Sequence[Entry]) -> Iterable[list[str | float | None]]:
                 *scores,
                 result["seconds"],
                 entry.name,
+                h_score,
             ]
 
 

@@ -18,6 +18,7 @@ from tfuda.config.resolve import resolve
 from tfuda.config.settings import fields_by_topic, setting_fields
 from tfuda.declarations import Fields, checked, declare, fields_of, suggestion
 from tfuda.errors import InputError, first_line
+from tfuda.inference.evaluate import Request, evaluate
 from tfuda.inference.predict import predict
 from tfuda.inference.verify import verify
 from tfuda.report.summary import result_lines, warnings_about
@@ -27,6 +28,9 @@ from tfuda.run.run import run
 from tfuda.training.interrupts import Interrupted
 from tfuda.types import DOMAINS
 from tfuda.version import __version__
+
+# 1 is an error, and by convention 2 is one of usage.
+DRIFT_STATUS = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -77,6 +81,10 @@ def _train(given: dict[str, Any], from_flagfile: set[str]) -> None:
         del places["Report"]
     if result.get("spot_check"):
         places["Spot check"] = f"fill in {folder.spot_check}, then run tfuda verify"
+    if folder.to_label.exists():
+        places["To improve it"] = (
+            f"label the top of {folder.to_label}, and pass it as --target_labels"
+        )
     lines = [*result_lines(result), *(f"{name}: {place}" for name, place in places.items())]
     print(printable("\n".join(lines)))
 
@@ -97,6 +105,12 @@ def _export(given: dict[str, Any], from_flagfile: set[str]) -> None:
     print(printable(f"SavedModel: {version}"))
 
 
+def _evaluate(given: dict[str, Any], from_flagfile: set[str]) -> int:
+    evaluation = evaluate(Request(**given))
+    print(printable("\n".join(evaluation.lines)))
+    return DRIFT_STATUS if evaluation.has_drifted and "labels" not in given else 0
+
+
 def _verify(given: dict[str, Any], from_flagfile: set[str]) -> None:
     print("\n".join(verify(**given).lines()))
 
@@ -114,7 +128,7 @@ class Command(NamedTuple):
 
     summary: str
     topics: Callable[[], Mapping[str, Fields]]
-    action: Callable[[dict[str, Any], set[str]], None]
+    action: Callable[[dict[str, Any], set[str]], int | None]
     required: tuple[str, ...] = ()
     trains: bool = False
 
@@ -141,6 +155,12 @@ COMMANDS = {
     "predict": Command(
         "Label images with a finished run.", _flags(_PredictFlags), _predict, ("run", "images")
     ),
+    "evaluate": Command(
+        f"Measure a finished run on new images. Without --labels, drift exits with {DRIFT_STATUS}.",
+        _flags(Request),
+        _evaluate,
+        ("run", "images"),
+    ),
     "export": Command(
         "Write a finished run's SavedModel.", _flags(_ExportFlags), _export, ("run",)
     ),
@@ -163,7 +183,7 @@ def main(arguments: Sequence[str]) -> int:
     """Runs `tfuda COMMAND --flag=value ...`, and returns the exit status."""
     try:
         with showing_progress():
-            _dispatch(arguments)
+            return _dispatch(arguments)
     except Interrupted as interrupt:
         console.print(str(interrupt))
         return 128 + interrupt.signal_number
@@ -175,10 +195,9 @@ def main(arguments: Sequence[str]) -> int:
             raise
         console.print(f"Error: {printable(message)}", style="red")
         return 1
-    return 0
 
 
-def _dispatch(arguments: Sequence[str]) -> None:
+def _dispatch(arguments: Sequence[str]) -> int:
     name, *rest = arguments or ["--help"]
     if name == "--version":
         print(f"tfuda {__version__}")
@@ -189,10 +208,11 @@ def _dispatch(arguments: Sequence[str]) -> None:
         hint = suggestion(name, list(COMMANDS)) or f" Use one of: {', '.join(COMMANDS)}."
         raise InputError(f"There is no command {name}.{hint}")
     else:
-        _run_command(name, rest)
+        return _run_command(name, rest)
+    return 0
 
 
-def _run_command(name: str, arguments: list[str]) -> None:
+def _run_command(name: str, arguments: list[str]) -> int:
     command = COMMANDS[name]
     if command.trains:
         # First, because a plugin brings flags of its own.
@@ -202,7 +222,7 @@ def _run_command(name: str, arguments: list[str]) -> None:
     if {"--help", "-h"} & set(arguments):
         print(f"tfuda {name}: {command.summary}\nLater flags override a --flagfile=FILE.\n")
         print(command.describe())
-        return
+        return 0
     fields = command.fields()
     given, from_flagfile = parse_flags(fields, arguments)
     for flag in command.required:
@@ -211,7 +231,7 @@ def _run_command(name: str, arguments: list[str]) -> None:
     # `resolve` checks a run's settings, by the bounds of the method that they are for.
     settings = setting_fields() if command.trains else {}
     given = {k: v if k in settings else checked(fields[k], v) for k, v in given.items()}
-    command.action(given, from_flagfile)
+    return command.action(given, from_flagfile) or 0
 
 
 def _explain(error: Exception) -> str | None:

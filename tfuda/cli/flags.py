@@ -26,6 +26,8 @@ def parse_flags(fields: Fields, arguments: Sequence[str]) -> tuple[dict[str, Any
     for origin in {origin for _, origin in expanded}:
         _check_one_place([argument for argument, each in expanded if each == origin], origin)
     given = _parse(fields, [argument for argument, _ in expanded])
+    for name in (name for name in given if declaration_of(fields[name]).repeats):
+        given[name] = "\n".join(_last_group(name, expanded))
     typed = _parse(fields, [argument for argument, origin in expanded if origin is None])
     return given, given.keys() - typed.keys()
 
@@ -72,15 +74,21 @@ def _expand(
         yield from _expand(read_flagfile(path), (*open_files, path.resolve()))
 
 
+def _last_group(name: str, expanded: list[tuple[str, Path | None]]) -> list[str]:
+    """A flag's values where it stands last, so that typed ones replace a flagfile's."""
+    last = [origin for argument, origin in expanded if take_flag(name, [argument])[0]][-1]
+    return take_flag(name, [argument for argument, origin in expanded if origin == last])[0]
+
+
 def _check_one_place(arguments: list[str], flagfile: Path | None) -> None:
     """Checks the flags of the command line, or of one flagfile."""
     where = f" in {flagfile}" if flagfile else ""
-    # A later flag overrides an earlier one, but two sources read as if both were used.
-    for name in ("source", "target", "images"):
+    # A later flag overrides an earlier one, but two targets read as if both were used.
+    for name in ("target", "images", "target_labels", "labels"):
         if len(values := dict.fromkeys(take_flag(name, arguments)[0])) > 1:
             raise InputError(
                 f"--{name} is given more than once{where} ({some_of(values)}), and takes one. To "
-                "use all their images, name them in one list file."
+                "use all their images, name them in one file."
             )
     if flagfile and take_flag("plugin", arguments)[0]:
         raise InputError(

@@ -5,6 +5,7 @@ from typing import Any
 
 from tfuda.backbones import kind_of
 from tfuda.backbones.timm import DEFAULT_WEIGHTS
+from tfuda.backbones.transformers import TRANSFORMERS
 from tfuda.declarations import Condition
 from tfuda.methods import METHODS
 from tfuda.methods.afn import AFN
@@ -14,8 +15,12 @@ DEFAULTS_VERSION = 2
 FROZEN_STEPS = 1000
 WARM_STEPS = 300
 
-# What --method=auto tries beside source-only, and each one's settings where none are given.
-CANDIDATES: dict[str, dict[str, Any]] = {"mcc": {"norm": "transnorm"}, "safn": {"norm": "bn"}}
+# What --method=auto may try beside source-only, and each one's settings where none are given.
+CANDIDATES: dict[str, dict[str, Any]] = {
+    "mcc": {"norm": "transnorm"},
+    "safn": {"norm": "bn"},
+    "self_training": {"norm": "transnorm"},
+}
 
 ADAPTS = Condition(lambda s: s.method != "source_only", "a method that adapts")
 HAS_MODEL = Condition(lambda s: bool(s.model), "--model")
@@ -28,6 +33,24 @@ def backbone_is(*kinds: str, needs: str) -> Condition:
     return Condition(lambda s: ("model" if s.model else kind_of(s.backbone)) in kinds, needs)
 
 
+TAKES_WEIGHTS = Condition(
+    lambda s: (
+        not s.model
+        and (s.backbone in TRANSFORMERS or kind_of(s.backbone) in ("application", "dtn"))
+    ),
+    "a --backbone given by its name",
+)
+
+
+def candidates(s: Any) -> tuple[str, ...]:
+    """Self-training beats the other two on pretrained features, and cannot do without those."""
+    return ("self_training",) if s.defaults_version > 1 and s.weights != "none" else ("mcc", "safn")
+
+
+def self_trains(s: Any) -> bool:
+    return "self_training" in (candidates(s) if s.method == "auto" else (s.method,))
+
+
 def is_source_free(s: Any) -> bool:
     return not (METHODS[s.method].needs_source if s.method in METHODS else s.source)
 
@@ -37,7 +60,9 @@ def by_method(default: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda s: None if s.method == "auto" else default(s)
 
 
-def default_weights(s: Any) -> str:
+def default_weights(s: Any) -> str | None:
+    if s.backbone in TRANSFORMERS:
+        return None
     return {**DEFAULT_WEIGHTS, "dtn": "none"}.get(s.backbone, "imagenet")
 
 

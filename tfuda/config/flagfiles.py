@@ -30,6 +30,8 @@ def format_flags(settings: Settings) -> str:
 def format_flag(name: str, value: object) -> str:
     if isinstance(value, bool):
         return f"--{name}" if value else f"--no{name}"
+    if len(lines := str(value).splitlines()) > 1:
+        return "\n".join(format_flag(name, line) for line in lines)
     needs_quotes = re.search(r"""^['"#\s\\]|\s#|\s--|[\s\\]$""", str(value))
     return f'--{name}="{value}"' if needs_quotes else f"--{name}={value}"
 

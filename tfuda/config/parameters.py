@@ -16,6 +16,7 @@ _CONDITIONS = {
     "backbone_rate": FINE_TUNES,
     "first_layer_rate": Condition(lambda s: s.warm_start and not s.freeze_backbone, "--warm_start"),
     "teacher_weight": Condition(lambda s: bool(s.warm_start), "--warm_start"),
+    "even_target": NEW_HEAD,
     **dict.fromkeys(("bottleneck_units", "head_blocks"), NEW_HEAD),
 }
 
@@ -59,7 +60,10 @@ def _describe_defaults(name: str, methods: list[str]) -> str:
     if name in _WARM_DEFAULTS:
         return f"Default: {_WARM_DEFAULTS[name]}."
     declared = [declaration_of(fields_of(METHODS[m].Config)[name]) for m in methods if m != "auto"]
-    if any(each.default_on or each.default != declared[0].default for each in declared):
+    if any(
+        each.default_on.keys() - {"release 1"} or each.default != declared[0].default
+        for each in declared
+    ):
         return "The default depends on the method or the backbone."
     return "" if not declared or declared[0].default is None else f"Default: {declared[0].default}."
 
@@ -74,6 +78,7 @@ def _default(s: Any, name: str) -> Any:
     for kind, holds in (
         ("frozen", s.freeze_backbone or s.warm_start),
         ("dtn", s.backbone == "dtn"),
+        ("release 1", s.defaults_version == 1),
     ):
         if holds and kind in declaration.default_on:
             return declaration.default_on[kind]

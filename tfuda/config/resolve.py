@@ -176,10 +176,12 @@ def _with_absolute_paths(settings: Settings) -> Settings:
 
     data_dir = settings.data_dir and absolute(settings.data_dir)
     changes: dict[str, Any] = {"data_dir": data_dir, "cache_dir": absolute(settings.cache_dir)}
-    domains = {"source": settings.source, "target": settings.target}
-    changes |= {name: locate(place, data_dir) for name, place in domains.items() if place}
+    sources = dict.fromkeys(locate(place, data_dir) for place in settings.sources)
+    changes |= {"source": "\n".join(sources) or None, "target": locate(settings.target, data_dir)}
     if settings.class_names:
         changes["class_names"] = join_names(read_names(settings.class_names))
+    if settings.target_labels:
+        changes["target_labels"] = existing_file("target_labels", settings.target_labels)
     if settings.model:
         changes["model"] = _model_path(settings.model)
     elif kind_of(settings.backbone) == "file":

@@ -5,6 +5,7 @@ from collections import ChainMap
 from typing import Any
 
 from tfuda.backbones.preprocessing import PIXEL_RANGES
+from tfuda.backbones.transformers import TRANSFORMERS
 from tfuda.config import defaults
 from tfuda.config.defaults import (
     ADAPTS,
@@ -12,6 +13,7 @@ from tfuda.config.defaults import (
     FINE_TUNES,
     HAS_MODEL,
     NEW_HEAD,
+    TAKES_WEIGHTS,
     backbone_is,
     by_method,
 )
@@ -29,10 +31,11 @@ PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
 # The flags that --help leads with.
 COMMON = (
     *("source", "target", "model", "output_dir", "method", "backbone", "freeze_backbone"),
-    *("image_size", "steps", "batch_size", "skip_bad_images"),
+    *("target_labels", "open_set", "steps", "skip_bad_images"),
 )
 # Version 1 had no such settings, and behaved as these values do.
 _IMPLIED = {"defaults_version": 1, "warm_start": False, "target_statistics": False}
+_IMPLIED |= {"open_set": False, "even_target": True}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +57,8 @@ class Data:
     )
     source: str = declare(
         "The labelled images: a folder of class folders, a list file, an .npz, or "
-        "tfds:NAME[:SPLIT]. Without --source and --target, the demo runs."
+        "tfds:NAME[:SPLIT]. Repeat it for several. Without --source and --target, the demo runs.",
+        repeats=True,
     )
     target: str = declare(
         "The images to adapt to, in any of those forms or as a flat folder. Labels, if any, are "
@@ -90,8 +94,8 @@ class Network:
         choices=NORMS,
     )
     backbone: str = declare(
-        "A Keras Applications name, ResNet18, ResNet34, dtn, a .keras or .h5 file, or a KerasHub "
-        "preset (hf://...).",
+        "A Keras Applications name, ResNet18, ResNet34, dtn, a .keras or .h5 file, "
+        f"{', '.join(TRANSFORMERS)}, or a KerasHub preset.",
         "ResNet50",
         applies=NEW_HEAD,
     )
@@ -99,7 +103,7 @@ class Network:
         "imagenet, none, a weights file, or a timm ResNet such as hf://timm/resnet50.tv_in1k. By "
         "default timm's a1_in1k for ResNet18, 34 and 50, none for dtn, and otherwise imagenet.",
         defaults.default_weights,
-        applies=backbone_is("application", "dtn", needs="a --backbone given by its name"),
+        applies=TAKES_WEIGHTS,
     )
     feature_layer: str | None = declare(
         "The layer whose output is adapted. By default, a classifier's top is cut off.",
@@ -163,6 +167,25 @@ class Network:
 class Training:
     """Training"""
 
+    target_labels: str | None = declare(
+        "A table of path,true_class for a few target images, such as a run's to_label.csv. They "
+        "are trained on, and left out of every score.",
+        applies=Condition(
+            lambda s: (
+                defaults.self_trains(s)
+                or (s.warm_start and s.method not in ("source_only", "statistics"))
+            ),
+            "pretrained weights, and --method=auto, self_training or a warm start",
+        ),
+    )
+    open_set: bool | None = declare(
+        "Label as unknown the images of classes that the target has and the source lacks.",
+        False,
+        applies=Condition(
+            lambda s: defaults.self_trains(s) and s.freeze_backbone and not s.model,
+            "--method=auto or self_training, a frozen pretrained backbone, and no --model",
+        ),
+    )
     steps: int = declare(
         f"By default {defaults.FROZEN_STEPS:,} with a frozen backbone, {defaults.WARM_STEPS} to "
         "fine-tune it, and 10,000 without a warm start.",
@@ -295,6 +318,10 @@ class Settings(Protocols, Machine, Training, Network, Data):
 
     parameters: tuple[tuple[str, Any], ...] = ()
     given: dict[str, Any] = dataclasses.field(default_factory=dict, compare=False)
+
+    @property
+    def sources(self) -> list[str]:
+        return (self.source or "").splitlines()
 
     @property
     def is_pretrained(self) -> bool:

@@ -2,38 +2,31 @@
 
 import numpy as np
 
+from tfuda.methods.neighbours import TRUSTED_FROM
+from tfuda.methods.shares import effective_classes
+
 # A class counts as scarce below this fraction of an even share.
 _SCARCE_SHARE = 0.3
 _SCARCE_CLASSES = 0.3
 _COLLAPSE_RATIO = 0.6
+_NEARLY_ALL = 0.95
 
 
-def class_shares(predicted: np.ndarray, num_classes: int) -> np.ndarray:
-    return np.bincount(predicted, minlength=num_classes) / len(predicted)
-
-
-def effective_classes(shares: np.ndarray) -> float:
-    """The exponential of the shares' entropy: k for an even spread over k classes."""
-    present = shares[shares > 0]
-    return float(np.exp(-np.sum(present * np.log(present))))
-
-
-def evenness(shares: np.ndarray, images: int) -> float:
-    """The effective share of the classes, with Miller and Madow's correction for few images."""
-    bias = (np.count_nonzero(shares) - 1) / (2 * images)
-    return effective_classes(shares) * float(np.exp(bias)) / len(shares)
-
-
-def scarce_classes(shares: np.ndarray) -> np.ndarray:
-    return np.flatnonzero(shares < _SCARCE_SHARE / len(shares))
-
-
-def seems_to_lack_classes(baseline_shares: np.ndarray) -> bool:
+def seemingly_absent_classes(baseline_shares: np.ndarray) -> np.ndarray:
     """Judged by the baseline, because adapting itself spreads predictions over absent classes."""
-    return len(scarce_classes(baseline_shares)) >= _SCARCE_CLASSES * len(baseline_shares)
+    scarce = np.flatnonzero(baseline_shares < _SCARCE_SHARE / len(baseline_shares))
+    return scarce if len(scarce) >= _SCARCE_CLASSES * len(baseline_shares) else scarce[:0]
 
 
-def has_collapsed(shares: np.ndarray, baseline_shares: np.ndarray) -> bool:
-    """Whether far fewer classes are predicted than by the baseline, or almost only one."""
-    fewer = effective_classes(shares) < _COLLAPSE_RATIO * effective_classes(baseline_shares)
-    return fewer or bool(shares.max() > 0.95)
+def has_collapsed(shares: np.ndarray, baseline_shares: np.ndarray, agreement: float) -> bool:
+    """Whether classes are gone that the baseline often predicts, or almost only one is left.
+
+    Dropping a baseline's scattered errors is no collapse. Nor is a rare class that holds together,
+    as a high neighbour `agreement` shows.
+    """
+    after, before = effective_classes(shares), effective_classes(baseline_shares)
+    in_common = np.minimum(shares, baseline_shares).sum()
+    if after < min(_COLLAPSE_RATIO * before, before - 1) and in_common < _COLLAPSE_RATIO:
+        return True
+    has_grown = shares.max() == 1 or shares.max() > max(baseline_shares.max(), _NEARLY_ALL)
+    return bool(has_grown and agreement < TRUSTED_FROM)

@@ -3,6 +3,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 _Z_95 = 1.96
 
 
@@ -12,6 +14,14 @@ class Gain(NamedTuple):
     estimate: float
     low: float
     high: float
+
+
+def gain_of(new: np.ndarray, old: np.ndarray, labels: np.ndarray) -> Gain:
+    """Of two models' classes, where a random few `labels` are known and the others are -1."""
+    differ = new != old
+    wins, losses = (int(np.sum(differ & (classes == labels))) for classes in (new, old))
+    labelled = int(np.sum(differ & (labels >= 0)))
+    return estimate_gain(wins, losses, labelled, int(differ.sum()), len(labels))
 
 
 def estimate_gain(wins: int, losses: int, labelled: int, disagreements: int, images: int) -> Gain:
@@ -33,4 +43,4 @@ def estimate_gain(wins: int, losses: int, labelled: int, disagreements: int, ima
     margin = _Z_95 * math.sqrt(variance * (1 / (labelled + 2) + 1 / unseen))
     low = seen + math.floor(unseen * max(difference - margin, -1))
     high = seen + math.ceil(unseen * min(difference + margin, 1))
-    return Gain(seen / labelled * disagreements / images, low / images, high / images)
+    return Gain(seen / max(labelled, 1) * disagreements / images, low / images, high / images)

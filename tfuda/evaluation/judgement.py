@@ -1,6 +1,6 @@
-"""Which model to keep, and whether it helped, judged without target labels.
+"""Which model to keep, and whether it helped.
 
-docs/auto.md has the tasks on which the constants were set, and the record on the others.
+docs/auto.md has the rules, the tasks on which the constants were set, and the record.
 """
 
 from collections.abc import Sequence
@@ -8,12 +8,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from tfuda.evaluation import class_balance
+from tfuda.evaluation.class_balance import has_collapsed
+from tfuda.evaluation.gain import Gain
+from tfuda.methods.neighbours import TRUSTED_FROM
+from tfuda.methods.shares import effective_classes, is_even
 
-# Below this effective share of the classes, a target counts as uneven.
-EVEN_FROM = 0.9
 # A smaller difference in neighbour agreement is treated as a tie.
 _CLEAR_DIFFERENCE = 0.02
+# Below this agreement, a higher one has too often come with a lower accuracy.
+_VOUCHES_FROM = 0.75
 _FEWEST_IMAGES = 30
 
 Finding = Literal["likely helped", "unclear", "likely hurt"]
@@ -27,48 +30,67 @@ class Summary(NamedTuple):
             all of them.
         shares: Of the target's images, by predicted class.
         agreement: Its neighbour agreement.
-        follows_neighbours: Whether it was trained to agree, so that a high score says nothing.
+        is_taught: Whether it learned a teacher's guesses, which nothing had checked for a ground.
+        lacks_guesses: Whether it is self-training that found no ground for any.
+        labels_right: How many of the target's given labels it gets right.
     """
 
     name: str
     spreads: bool
     shares: np.ndarray
     agreement: float
-    follows_neighbours: bool = False
+    is_taught: bool = False
+    lacks_guesses: bool = False
+    labels_right: int = 0
+
+    def has_collapsed(self, baseline: "Summary") -> bool:
+        return has_collapsed(self.shares, baseline.shares, self.agreement)
 
 
 class Verdict(NamedTuple):
     finding: Finding
     reason: str
+    measured: bool = False
 
 
-def choose(baseline: Summary, others: Sequence[Summary], images: int) -> tuple[Summary, str]:
-    """The model that agrees best with the target's neighbourhoods, of those that may, and why."""
+def choose(
+    baseline: Summary, others: Sequence[Summary], images: int, by_baseline_shares: bool = False
+) -> tuple[Summary, str]:
+    """The best model by the given labels, and then by the target's neighbourhoods, and why.
+
+    Args:
+        by_baseline_shares: Release 1's rule, for its runs: only the baseline can show an even
+            target.
+    """
+    allowed, reasons = [], []
+    for model in others:
+        if model.lacks_guesses:
+            reasons.append("Similar images often differ in class, so self-training had no guesses.")
+        elif _may_invent_classes(model, baseline, images, by_baseline_shares):
+            reasons.append(f"{_describe_spread(model, baseline)} That rules out {model.name}.")
+        elif model.labels_right > baseline.labels_right or not model.has_collapsed(baseline):
+            allowed += [model] * (model.labels_right >= baseline.labels_right)
+    best = max(allowed, key=lambda model: (model.labels_right, model.agreement), default=baseline)
+    if best.labels_right > baseline.labels_right:
+        return best, (
+            f"Of the labelled target images, it gets {best.labels_right} right, and the baseline "
+            f"{baseline.labels_right}. That is no accuracy: they may have been trained on."
+        )
     if images < _FEWEST_IMAGES:
         return baseline, f"With under {_FEWEST_IMAGES} target images, no score can be trusted."
-    is_even = _is_even(baseline, images)
-    reasons = [_describe_target(baseline, images)] * any(model.spreads for model in others)
-    allowed = [
-        model
-        for model in others
-        if (is_even or not model.spreads)
-        and not class_balance.has_collapsed(model.shares, baseline.shares)
-    ]
-    if ruled_out := [model.name for model in others if model.spreads and not is_even]:
-        reasons.append(f"That rules out {' and '.join(ruled_out)}, for spreading predictions out.")
-    best = max(allowed, key=lambda model: model.agreement, default=baseline)
-    if best.agreement - baseline.agreement < _CLEAR_DIFFERENCE:
+    if best.agreement - baseline.agreement >= _CLEAR_DIFFERENCE:
+        return best, " ".join([*reasons, _describe_agreement(best, baseline, "more often")])
+    if allowed or not reasons:
         reasons.append(
             "No adapted model that remains is clearly better than the baseline at giving similar "
             "images the same class."
         )
-        return baseline, " ".join(reasons)
-    return best, " ".join([*reasons, _describe_agreement(best, baseline, "more often")])
+    return baseline, " ".join(reasons)
 
 
 def keeps_fine_tuning(tuned: Summary, frozen: Summary) -> tuple[bool, str]:
     """Whether to keep the fine-tuned model and not the frozen one that it began as, and why."""
-    if class_balance.has_collapsed(tuned.shares, frozen.shares):
+    if tuned.has_collapsed(frozen):
         return False, "The fine-tuned model's predictions have collapsed to few classes."
     keeps = tuned.agreement >= frozen.agreement
     return keeps, (
@@ -78,39 +100,50 @@ def keeps_fine_tuning(tuned: Summary, frozen: Summary) -> tuple[bool, str]:
     )
 
 
+def measured_verdict(gain: Gain) -> Verdict:
+    estimate, low, high = (100 * share for share in gain)
+    reason = f"By the target's labels, accuracy changed by {estimate:+.1f} points"
+    reason += "." if low == high else f" (95% interval {low:+.1f} to {high:+.1f})."
+    if low <= 0 <= high:
+        return Verdict("unclear", reason, measured=True)
+    return Verdict("likely helped" if low > 0 else "likely hurt", reason, measured=True)
+
+
 def verdict(adapted: Summary, baseline: Summary, images: int) -> Verdict:
+    """Without the target's labels."""
     if images < _FEWEST_IMAGES:
         return Verdict("unclear", f"The target has under {_FEWEST_IMAGES} images to judge by.")
-    if class_balance.has_collapsed(adapted.shares, baseline.shares):
+    if adapted.has_collapsed(baseline):
         return Verdict("likely hurt", "The predictions have collapsed to few classes.")
     difference = adapted.agreement - baseline.agreement
-    if difference <= -_CLEAR_DIFFERENCE:
+    if difference <= -_CLEAR_DIFFERENCE and baseline.agreement >= TRUSTED_FROM:
         return Verdict("likely hurt", _describe_agreement(adapted, baseline, "less often"))
-    if adapted.spreads and not _is_even(baseline, images):
-        before, after = (class_balance.effective_classes(m.shares) for m in (baseline, adapted))
-        reason = f"{_describe_target(baseline, images)} {adapted.name} makes that {after:.1f}."
-        return Verdict("likely hurt" if after > 1.1 * before else "unclear", reason)
-    if adapted.follows_neighbours:
+    if _may_invent_classes(adapted, baseline, images):
+        return Verdict("unclear", _describe_spread(adapted, baseline))
+    if adapted.is_taught:
         reason = "learned to give similar images the same class, so no score here vouches for it."
         return Verdict("unclear", f"{adapted.name} {reason}")
+    if adapted.agreement < _VOUCHES_FROM or adapted.lacks_guesses:
+        reason = f"The neighbour agreement is {adapted.agreement:.2f}, too little to judge by."
+        return Verdict("unclear", reason)
     if difference < _CLEAR_DIFFERENCE:
         return Verdict("unclear", _describe_agreement(adapted, baseline, "about as often"))
     return Verdict("likely helped", _describe_agreement(adapted, baseline, "more often"))
 
 
-def _is_even(baseline: Summary, images: int) -> bool:
-    return class_balance.evenness(baseline.shares, images) >= EVEN_FROM
+def _may_invent_classes(
+    model: Summary, baseline: Summary, images: int, by_baseline_shares: bool = False
+) -> bool:
+    """A poor baseline is skewed on an even target too, but there the spreading succeeds."""
+    witnesses = (baseline,) if by_baseline_shares else (baseline, model)
+    return model.spreads and not any(is_even(each.shares, images) for each in witnesses)
 
 
-def _describe_target(baseline: Summary, images: int) -> str:
-    looks = (
-        "covers the classes evenly"
-        if _is_even(baseline, images)
-        else "lacks classes or is imbalanced"
-    )
+def _describe_spread(model: Summary, baseline: Summary) -> str:
+    before, after = (effective_classes(each.shares) for each in (baseline, model))
     return (
-        f"It seems that the target {looks}: the baseline predicts in effect "
-        f"{class_balance.effective_classes(baseline.shares):.1f} of the {len(baseline.shares)}."
+        f"The target may be uneven: of the {len(model.shares)} classes, the baseline predicts in "
+        f"effect {before:.1f}, and {model.name}, which assumes an even one, {after:.1f}."
     )
 
 

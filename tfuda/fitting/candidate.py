@@ -9,7 +9,7 @@ import keras
 import numpy as np
 
 from tfuda.backbones.inference import inference_batch_size
-from tfuda.evaluation import class_balance, judgement
+from tfuda.evaluation import judgement
 from tfuda.evaluation.scorers import Evidence, all_scores
 from tfuda.fitting.classifier import Classifier
 from tfuda.fitting.inputs import Inputs
@@ -17,6 +17,7 @@ from tfuda.fitting.network import batch_norms
 from tfuda.fitting.outcomes import SAMPLE_SIZE, Outcome, classify, with_input_of
 from tfuda.fitting.recipe import Recipe
 from tfuda.methods import Method
+from tfuda.methods.shares import class_shares
 from tfuda.report.summary import model_name
 from tfuda.surgery.statistics import adabn
 from tfuda.surgery.transplant import transplant
@@ -36,6 +37,7 @@ class Candidate:
     method: Method
     curves: Curves
     inputs: Inputs
+    lacks_guesses: bool = False
 
     def classifier(self, resize_to: int, domain: DomainName = "target") -> Classifier:
         own, names = self.inputs.own, self.inputs.task.class_names
@@ -104,9 +106,11 @@ class Candidate:
         return judgement.Summary(
             model_name(self.headline),
             self.method.spreads_predictions and not (is_taught and self.method.makes_guesses()),
-            class_balance.class_shares(self.target.classes, len(self.inputs.task.class_names)),
+            class_shares(self.target.classes, len(self.inputs.task.class_names)),
             self.scores["neighbour_agreement"] or 0.0,
-            self.method.follows_neighbours or is_taught,
+            is_taught,
+            self.lacks_guesses,
+            int(np.sum(self.target.classes == self.inputs.task.target_labels)),
         )
 
     @functools.cached_property

@@ -48,7 +48,7 @@ def choose(plan: Plan, inputs: Inputs, place: Workplace) -> Choice:
     if inputs.own:
         return _choose_for_own_model(plan, inputs, place)
     trials = tuple(fit(recipe, inputs, place, name) for name, recipe in plan.trials.items())
-    index, reason = _decide(place, lambda: _best_of(trials)) if len(trials) > 1 else (0, "")
+    index, reason = _decide(place, lambda: _best_of(trials, plan)) if len(trials) > 1 else (0, "")
     best = trials[index]
     choice = Choice(best, trials, best, reason)
     if not plan.finals:
@@ -91,7 +91,7 @@ def _choose_for_own_model(plan: Plan, inputs: Inputs, place: Workplace) -> Choic
         if not plan.compares_final:
             raise
         logger.warning(f"Leaving {final.method} out of the choice. {error}")
-    index, reason = _decide(place, lambda: _best_of(trials))
+    index, reason = _decide(place, lambda: _best_of(trials, plan))
     return Choice(trials[index], trials, trials[index], reason)
 
 
@@ -108,9 +108,13 @@ def _decide(place: Workplace, decide: Callable[[], tuple[int, str]]) -> tuple[in
     return int(place.devices.from_chief(int(number))), reason
 
 
-def _best_of(trials: tuple[Candidate, ...]) -> tuple[int, str]:
-    summaries = [trial.summary for trial in trials]
-    best, reason = judgement.choose(summaries[0], summaries[1:], len(trials[0].inputs.task.target))
+def _best_of(trials: tuple[Candidate, ...], plan: Plan) -> tuple[int, str]:
+    summaries, task = [trial.summary for trial in trials], trials[0].inputs.task
+    if task.unknown_class is not None and summaries[-1].shares[task.unknown_class]:
+        return len(trials) - 1, "It has found images of unknown classes, which the baseline cannot."
+    best, reason = judgement.choose(
+        summaries[0], summaries[1:], len(task.target), plan.by_baseline_shares
+    )
     return [summary.name for summary in summaries].index(best.name), reason
 
 

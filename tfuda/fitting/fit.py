@@ -80,8 +80,12 @@ def fit(
     method = _build_method(recipe, network, inputs, place, head)
     if not recipe.steps:
         return Candidate(recipe, method, {}, inputs)
+    lacks_guesses = False
     if teacher is None and method.makes_guesses():
-        batches = dataclasses.replace(batches, guesses=method.guess_target(inputs.features(recipe)))
+        features = inputs.features(recipe)
+        batches = dataclasses.replace(batches, guesses=method.guess_target(features))
+        given = features.target_labels
+        lacks_guesses = bool(given.min() < 0 and np.all(batches.guesses == given))
 
     def make_dataset(step: int, context: tf.distribute.InputContext) -> tf.data.Dataset:
         return taught().dataset(step, context)
@@ -107,7 +111,7 @@ def fit(
         refresh=refresh,
         state=teacher.state if teacher else [],
     ).run()
-    return Candidate(recipe, method, curves, inputs)
+    return Candidate(recipe, method, curves, inputs, lacks_guesses)
 
 
 def _plain_batches(recipe: Recipe, inputs: Inputs) -> Batches:

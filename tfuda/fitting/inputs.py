@@ -89,20 +89,23 @@ class Inputs:
             self._outputs(self.backbone, "source", 0),
             self.task.training_labels,
             self._outputs(frozen or self.backbone, "target", 0),
-            self.count(recipe, "target"),
+            self.task.target_labels[: self.count(recipe, "target")],
+            np.searchsorted(self.task.source_starts, self.task.source.indices, "right"),
+            self.task.unknown_class,
         )
 
     @functools.cached_property
     def neighbours(self) -> np.ndarray:
-        """Similar target images by the initial features, or by pixels where those are random."""
+        return nearest_neighbours(self.first_target_features())
+
+    def first_target_features(self) -> np.ndarray:
+        """The initial features of a sample of the target, or its pixels where those are random."""
         positions = np.arange(min(len(self.task.target), SCORED_SIZE))
         if self.is_pretrained:
-            return nearest_neighbours(self._outputs(self.backbone, "target", 0)(positions))
+            return self._outputs(self.backbone, "target", 0)(positions)
         chunks = np.array_split(positions, len(positions) // 64 + 1)
         small = [resize(self.task.target.read(chunk), _THUMBNAIL_SIZE) for chunk in chunks]
-        return nearest_neighbours(
-            np.concatenate(small, dtype="float32").reshape(len(positions), -1)
-        )
+        return np.concatenate(small, dtype="float32").reshape(len(positions), -1)
 
     def _crops(self, domain: DomainName, recipe: Recipe) -> list[np.ndarray]:
         count = min(self.count(recipe, domain), STATISTICS_IMAGES)

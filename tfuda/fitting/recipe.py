@@ -46,9 +46,11 @@ class Plan:
             the run's one recipe. Empty where the chosen trial is the result.
         compares_final: For `--model`, whose trials are not trained: whether they compete with
             the one final recipe, or only teach it.
+        by_baseline_shares: As for `judgement.choose`.
     """
 
     baseline: Recipe
     trials: Mapping[str, Recipe]
     finals: Mapping[str, Recipe]
     compares_final: bool = False
+    by_baseline_shares: bool = False

@@ -20,13 +20,21 @@ class Task:
     """All that training may see. The source's last `held_out` images are kept for scoring.
 
     The source is empty where a finished classifier is adapted without it.
+
+    Attributes:
+        target_labels: The few that the user gave for training, and -1 for the other images.
+        source_starts: As `Listing.starts`.
+        unknown_class: In an open set, the last class, which has no source images.
     """
 
     source: Images
     source_labels: np.ndarray
     target: Images
+    target_labels: np.ndarray
     class_names: list[str]
     held_out: int = 0
+    source_starts: tuple[int, ...] = ()
+    unknown_class: int | None = None
 
     def images(self, domain: DomainName) -> Images:
         return self.source if domain == "source" else self.target
@@ -38,11 +46,16 @@ class Task:
 
 @dataclasses.dataclass(frozen=True)
 class AnswerKey:
-    """What only the final scoring may see: each target image's path and its label, or -1."""
+    """What only the final scoring may see: each target image's path and its label, or -1.
+
+    Attributes:
+        is_unknown: Whether an image is of one of the `unknown_classes`, which the source lacks.
+    """
 
     paths: list[str]
     labels: np.ndarray
     unknown_classes: list[str]
+    is_unknown: np.ndarray
 
 
 def check_source(source: Listing) -> None:
@@ -77,11 +90,22 @@ def load_task(
     positions = {name: number for number, name in enumerate(class_names)}
     labels = number_labels(source, {name: positions[match] for name, match in matches.items()})
     source_images = source_images.where(labels[source_images.indices] >= 0)
-    task = Task(source_images, labels[source_images.indices], target_images, class_names)
+    none = np.full(len(target_images), -1, "int32")
+    task = Task(
+        source_images,
+        labels[source_images.indices],
+        target_images,
+        none,
+        class_names,
+        source_starts=source.starts,
+    )
 
     target_labels, unknown = match_classes(source, class_names, target)
-    paths = [target.paths[index] for index in target_images.indices]
-    return task, AnswerKey(paths, target_labels[target_images.indices], unknown)
+    has_name = np.array([label is not None for label in target.labels])
+    is_unknown = has_name & (target_labels < 0) & (target_labels.max() >= 0)
+    rows = target_images.indices
+    paths = [target.paths[index] for index in rows]
+    return task, AnswerKey(paths, target_labels[rows], unknown, is_unknown[rows])
 
 
 def report_bad_images(problems: dict[str, str], skip: bool) -> None:

@@ -1,5 +1,6 @@
 """A warm start's guesses for the target: first a frozen model's, then the network's own."""
 
+import dataclasses
 import logging
 import math
 from collections.abc import Callable, Sequence
@@ -9,14 +10,16 @@ import keras
 import numpy as np
 
 from tfuda import progress
-from tfuda.evaluation.class_balance import class_shares, effective_classes
 from tfuda.fitting.candidate import batch_size_for_inference
 from tfuda.fitting.inputs import Inputs
 from tfuda.fitting.outcomes import with_input_of
 from tfuda.fitting.recipe import Recipe
 from tfuda.methods import Method
-from tfuda.methods.neighbours import agreement, nearest_neighbours
-from tfuda.methods.pseudo_labels import PseudoLabeller, equal_parts
+from tfuda.methods.feature_space import FeatureSpace
+from tfuda.methods.guessing import equal_parts
+from tfuda.methods.neighbours import TRUSTED_FROM, agreement, nearest_neighbours
+from tfuda.methods.pseudo_labels import PseudoLabeller
+from tfuda.methods.shares import class_shares, effective_classes
 from tfuda.training.devices import Devices
 from tfuda.types import DomainName
 
@@ -24,8 +27,6 @@ logger = logging.getLogger(__name__)
 
 # The network may take over as the teacher between this many equal parts of a fit.
 ROUNDS = 3
-# A model teaches only if its neighbour agreement is over halfway from chance to perfect.
-_TRUSTED_FROM = 0.5
 # A guess is learned where the image and its neighbours give it more than all other classes.
 _MAJORITY = 0.5
 
@@ -114,6 +115,7 @@ class Teacher:
         read = self._inputs.reader(recipe, "target")
         size = batch_size_for_inference(recipe, self._inputs)
         classes, is_sure, score = np.zeros(self._count, "int32"), np.zeros(self._count, bool), 0.0
+        labels = self._inputs.task.target_labels[: self._count]
         for part in equal_parts(self._count):
             chunks = progress.chunks("Classifying the target", len(part), size)
             outputs = zip(*(function(read(part[chunk])) for chunk in chunks), strict=True)
@@ -122,19 +124,25 @@ class Teacher:
             if not (np.isfinite(features).all() and np.isfinite(probabilities).all()):
                 return Opinion(classes, np.full_like(classes, -1), -1.0)
             neighbours = nearest_neighbours(features)
-            smoothed = self._guess(probabilities, features, neighbours)
+            smoothed = self._guess(probabilities, features, neighbours, labels[part])
             classes[part], is_sure[part] = smoothed.argmax(axis=1), smoothed.max(axis=1) > _MAJORITY
             own = agreement(probabilities.argmax(axis=1), neighbours)
             score += max(own, 0) * len(part) / self._count
-        return Opinion(classes, np.where(is_sure & (score > _TRUSTED_FROM), classes, -1), score)
+        return Opinion(classes, np.where(is_sure & (score > TRUSTED_FROM), classes, labels), score)
 
     def _guess(
-        self, probabilities: np.ndarray, features: np.ndarray, neighbours: np.ndarray
+        self,
+        probabilities: np.ndarray,
+        features: np.ndarray,
+        neighbours: np.ndarray,
+        labels: np.ndarray,
     ) -> np.ndarray:
-        labeller = PseudoLabeller()
-        guesses = [labeller.smoothed(probabilities, features)]
+        known = labels[:, None] == np.arange(probabilities.shape[1])
+        space = FeatureSpace.of(features[:0], features)
+        guesses = [space.spread(probabilities, known=known)]
         if self._inputs.own:
             # Prototypes win back classes that the shift has merged, but they also split a large
             # class where others are absent. That parts neighbours, and then they lose here.
-            guesses.append(labeller.probabilities(features, probabilities, features))
+            both = dataclasses.replace(space, source=space.target)
+            guesses.append(PseudoLabeller().probabilities(both, probabilities, known))
         return max(guesses, key=lambda each: agreement(each.argmax(axis=1), neighbours))

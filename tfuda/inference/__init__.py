@@ -1,1 +1,1 @@
-"""A finished run, opened: predicting, verifying and exporting."""
+"""A finished run, opened: predicting, evaluating and verifying."""

@@ -57,8 +57,6 @@ class Method(TrainableModel):
     needs_source: ClassVar[bool] = True
     # Whether the loss assumes that the target has the source's classes, in like proportions.
     spreads_predictions: ClassVar[bool] = False
-    # Whether it trains similar images to get one class, so that no score of that can judge it.
-    follows_neighbours: ClassVar[bool] = False
     # Whether `total_steps` stretches anything.
     has_schedules: ClassVar[bool] = True
     # The fields of `MethodConfig` that are no flags for this method.

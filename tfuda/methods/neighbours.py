@@ -2,6 +2,9 @@
 
 import numpy as np
 
+# An agreement counts once it is halfway from chance to perfect.
+TRUSTED_FROM = 0.5
+
 _NEIGHBOURS = 3
 
 

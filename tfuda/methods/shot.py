@@ -25,7 +25,6 @@ class SHOT(Method, name="shot"):
         transfer_weight: float = redeclare("transfer_weight", 0.3)
 
     needs_source = False
-    follows_neighbours = True
     unused_parameters = ("dropout", "entropy_weight")
 
     def build(self, input_shape: Any) -> None:

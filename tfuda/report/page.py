@@ -12,8 +12,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from tfuda.evaluation.class_balance import class_shares
 from tfuda.files import staged
+from tfuda.methods.shares import class_shares
 from tfuda.report import figures, summary
 from tfuda.report.figures import Arrays
 from tfuda.report.summary import Metrics
@@ -56,6 +56,7 @@ def write_report(metrics: Metrics, diagnostics: Path, path: Path) -> None:
         is_frozen=summary.is_frozen(metrics),
         fine_tuning=summary.fine_tuning_line(metrics),
         on_the_source=summary.source_line(metrics),
+        notes=list(filter(None, [summary.labels_line(metrics), summary.unknown_line(metrics)])),
         verdict=summary.verdict_heading(metrics),
         warnings=summary.warnings_about(metrics),
         pictures=pictures,

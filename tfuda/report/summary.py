@@ -16,6 +16,9 @@ _SPELLINGS = {
     "adabn": "AdaBN",
     "autodial": "AutoDIAL",
 }
+_MEASURED = {"likely helped": "helped", "likely hurt": "hurt", "unclear": "no clear change"}
+# Confidence that exceeds the measured accuracy by this much gets a warning.
+_OVERCONFIDENT = 0.1
 
 
 def model_name(metrics: Metrics) -> str:
@@ -27,6 +30,8 @@ def model_name(metrics: Metrics) -> str:
 
 def short_name(location: str) -> str:
     """A file's or folder's own name, without the path that led to it on this machine."""
+    if len(several := location.splitlines()) > 1:
+        return " + ".join(map(short_name, several))
     path = Path(location)
     if not path.is_absolute():
         return location
@@ -64,8 +69,9 @@ def fine_tuning_line(metrics: Metrics) -> str | None:
 def verdict_heading(metrics: Metrics) -> str | None:
     if not (verdict := metrics.get("verdict")):
         return None
-    advice = ": keep the baseline" if verdict["finding"] == "likely hurt" else ""
-    return verdict["finding"].capitalize() + advice
+    finding = verdict["finding"]
+    advice = ": keep the baseline" if finding == "likely hurt" else ""
+    return (_MEASURED[finding] if verdict.get("measured") else finding).capitalize() + advice
 
 
 def result_lines(metrics: Metrics) -> list[str]:
@@ -78,13 +84,30 @@ def result_lines(metrics: Metrics) -> list[str]:
     if line := fine_tuning_line(metrics):
         lines.append(line)
     if heading := verdict_heading(metrics):
-        lines.append(f"Verdict without target labels: {heading.lower()}.")
+        basis = "" if metrics["verdict"].get("measured") else " without target labels"
+        lines.append(f"Verdict{basis}: {heading.lower()}.")
         if not (selection and metrics["verdict"]["reason"] in selection["reason"]):
             lines[-1] += f" {metrics['verdict']['reason']}"
     lines += _headline(metrics)
     if metrics.get("ten_crop_accuracy") is not None:
         lines.append(f"With ten crops an image: {metrics['ten_crop_accuracy']:.1%}.")
-    return lines + list(filter(None, [source_line(metrics)]))
+    more = (labels_line(metrics), unknown_line(metrics), source_line(metrics))
+    return [*lines, *filter(None, more), "Confidence is not calibrated; see tfuda evaluate."]
+
+
+def labels_line(metrics: Metrics) -> str | None:
+    if not (count := metrics.get("labelled_images")):
+        return None
+    return f"Training was given {count:,} target images' labels. No score counts those images."
+
+
+def unknown_line(metrics: Metrics) -> str | None:
+    if (share := metrics.get("unknown_share")) is None:
+        return None
+    if not share:
+        return "No group of target images stands apart from the known classes, so none is unknown."
+    score = "" if metrics["h_score"] is None else f" The H-score is {metrics['h_score']:.1%}."
+    return f"{share:.1%} of the target is labelled unknown.{score}"
 
 
 def source_line(metrics: Metrics) -> str | None:
@@ -133,12 +156,19 @@ def warnings_about(metrics: Metrics) -> list[str]:
             f"{metrics['baseline']['effective_classes']:.1f}. Unless the target really is that "
             "narrow, try more --steps, a lower --transfer_weight, or another --method."
         )
+    accuracy, confidence = metrics["target_accuracy"], metrics["mean_confidence"]
+    if accuracy is not None and confidence > accuracy + _OVERCONFIDENT:
+        warnings.append(
+            f"The model is overconfident: its mean confidence is {confidence:.0%}, and its "
+            f"accuracy {accuracy:.0%}."
+        )
     # Under auto, the reason for the choice has said so already.
     absent = metrics["seemingly_absent_classes"]
-    if absent and metrics["source_images"] and not metrics.get("selection"):
+    is_safe = metrics["method"] in ("source_only", "self_training", "safn", "hafn")
+    if absent and metrics["source_images"] and not (is_safe or metrics.get("selection")):
         warnings.append(
-            f"The target seems to lack classes: the baseline rarely or never predicts "
-            f"{len(absent)} of the {total} ({some_of(absent)}). If so, safn and hafn suit it; "
-            "the other methods push images into the absent classes, and can do harm."
+            f"The baseline rarely or never predicts {len(absent)} of the {total} classes "
+            f"({some_of(absent)}). It may confuse them, or the target may lack them. In that "
+            "case this method can push images into them, and --method=auto is safer."
         )
     return warnings

@@ -35,6 +35,8 @@ class RunFolder:
         self.source_weights = self.path / "source_weights.npz"
         self.predictions = self.path / "predictions.csv"
         self.spot_check = self.path / "spot_check.csv"
+        self.to_label = self.path / "to_label.csv"
+        self.reference = self.path / "reference.npz"
         self.skipped = self.path / "skipped.csv"
         self.diagnostics = self.path / "diagnostics.npz"
         self.report = self.path / "report.html"
@@ -67,6 +69,7 @@ class RunFolder:
             return
         paths = [self.model, self.predictions, self.spot_check, self.skipped, self.diagnostics]
         paths += [self.report, self.tensorboard, self.model_input, self.source_weights]
+        paths += [self.to_label, self.reference]
         if self.flags.exists() and self.flags.read_bytes() != _encoded(flags):
             paths.append(self.flags)
         for path in filter(os.path.lexists, paths):
@@ -100,7 +103,7 @@ class RunFolder:
                 else "Pass the folder that `tfuda train` wrote, under runs/."
             )
             raise InputError(f"{self.path} holds no finished run. {advice}")
-        return _read_json(self.metrics, ("class_names", "settings", "fingerprints"), self._repair)
+        return _read_json(self.metrics, ("class_names", "settings", "fingerprints"), self.repair)
 
     def write_classifier(self, classifier: Classifier, for_source: Classifier) -> None:
         """Of the source's model, only the weights that differ are kept, by their positions."""
@@ -123,9 +126,7 @@ class RunFolder:
             self.is_finished and "model" in self.read_metrics()["settings"]
         ):
             return None
-        return _read_json(
-            self.model_input, ("image_size", "pixel_range", "resize_to"), self._repair
-        )
+        return _read_json(self.model_input, ("image_size", "pixel_range", "resize_to"), self.repair)
 
     def check_model_is_whole(self) -> None:
         """The zip format's checksums tell, where Keras would load changed weights in silence."""
@@ -136,7 +137,7 @@ class RunFolder:
         except (EOFError, OSError, RuntimeError, ValueError, zipfile.BadZipFile, zlib.error):
             pass
         state = "damaged" if self.model.exists() else "missing"
-        raise InputError(f"{self.model} is {state}. {self._repair}")
+        raise InputError(f"{self.model} is {state}. {self.repair}")
 
     def read_classifier(self, class_names: list[str], domain: DomainName = "target") -> Classifier:
         self.check_model_is_whole()
@@ -159,11 +160,12 @@ class RunFolder:
         except (EOFError, IndexError, OSError, ValueError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"{self.source_weights} is missing or damaged; the first release wrote none. "
-                f"{self._repair}"
+                f"{self.repair}"
             ) from error
 
     @property
-    def _repair(self) -> str:
+    def repair(self) -> str:
+        """How to get a file of a finished run back."""
         if not self._identity.exists():
             return "Restore it from a copy, or run the command again with an empty --output_dir."
         return (

@@ -26,7 +26,8 @@ def run_name(settings: Settings) -> str:
         return re.sub(r"\W+", "_", path.parent.name if path.name == "images" else path.stem)[:30]
 
     digest = _sha256(json.dumps(settings.identity(), sort_keys=True).encode())
-    task = f"{short(settings.source or settings.model or '')}-to-{short(settings.target)}"
+    origin = "+".join(map(short, settings.sources[:3] or [settings.model or ""]))
+    task = f"{origin}-to-{short(settings.target)}"
     return "-".join(filter(None, (task, settings.method, settings.norm, digest[:8])))
 
 
@@ -40,6 +41,8 @@ def fingerprints(settings: Settings, inputs: Inputs, key: AnswerKey) -> dict[str
         "source's images or labels": _sha256(source),
         "target's images": _sha256(task.target.digests.tobytes()),
         _LABELS: _sha256(key.labels.astype("int32").tobytes()),
+        "table of --target_labels": settings.target_labels
+        and _sha256(task.target_labels.tobytes()),
         "backbone's weights": settings.is_pretrained and backbone.weights_fingerprint,
         "backbone's layers": is_file and backbone.fingerprint,
         "model": inputs.own and Backbone(inputs.own.classifier).fingerprint,
@@ -89,7 +92,7 @@ def _without_paths(settings: dict[str, Any]) -> dict[str, Any]:
     """Files are compared by their contents, so they may move."""
     return {
         name: "a file"
-        if name in ("backbone", "weights", "model") and os.path.isabs(value)
+        if name in ("backbone", "weights", "model", "target_labels") and os.path.isabs(value)
         else value
         for name, value in settings.items()
         if name not in ("source", "target")

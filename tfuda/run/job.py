@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from tfuda.backbones import Backbone, load_backbone
+from tfuda.backbones.transformers import TRANSFORMERS
 from tfuda.config.class_names import split_names
 from tfuda.config.defaults import DEFAULTS_VERSION
 from tfuda.config.flagfiles import format_flags
@@ -16,6 +17,7 @@ from tfuda.config.resolve import complete, ignored, resolve_leniently
 from tfuda.config.settings import Settings
 from tfuda.data.readers.find import find_images
 from tfuda.data.readers.listing import Listing
+from tfuda.data.readers.pool import pooled
 from tfuda.data.store.cache import Cache
 from tfuda.errors import InputError
 from tfuda.fitting.choice import Choice, choose
@@ -28,6 +30,7 @@ from tfuda.run.given_model import GivenModel, class_names_of, fitted_to, open_mo
 from tfuda.run.identity import check_identity, fingerprints, run_name
 from tfuda.run.planning import plan_of
 from tfuda.run.protocols import apply_protocols
+from tfuda.run.target_classes import with_target_labels, with_unknown_class
 from tfuda.training.devices import Devices
 
 
@@ -43,9 +46,11 @@ class Loader:
         self._tasks: dict[tuple, tuple[Task, AnswerKey]] = {}
 
     def listings(self, s: Settings) -> tuple[Listing | None, Listing]:
-        for location in filter(None, (s.source, s.target)):
+        for location in (*s.sources, s.target):
             if location not in self._listings:
                 self._listings[location] = find_images(location, s.data_dir, cache_of(s))
+        if s.source and s.source not in self._listings:
+            self._listings[s.source] = pooled([self._listings[each] for each in s.sources])
         return self._listings.get(s.source), self._listings[s.target]
 
     def model(self, s: Settings) -> GivenModel | None:
@@ -63,8 +68,9 @@ class Loader:
             return given.classifier.backbone
         # Only fresh weights depend on the seed, so runs with other seeds can share the rest.
         seed = 0 if s.is_pretrained else s.seed
+        version = s.defaults_version if s.backbone in TRANSFORMERS else None
         return self._backbone(
-            s.backbone, s.weights, s.image_size, s.feature_layer, s.pixel_range, seed
+            s.backbone, s.weights, s.image_size, s.feature_layer, s.pixel_range, seed, version
         )
 
     def task(self, s: Settings) -> tuple[Task, AnswerKey]:
@@ -99,6 +105,8 @@ class Job:
             # A flag that only fine-tuning takes asks for it.
             settings = frozen if ignored(frozen) <= ignored(settings) else settings
         self.settings = self._under_its_own_defaults(settings, folder_named)
+        if self.settings.defaults_version != settings.defaults_version:
+            self.backbone = loader.backbone(self.settings)
         self.folder = folder_named(run_name(self.settings))
         self.plan = plan_of(self.settings)
         for recipe in (*self.plan.trials.values(), *self.plan.finals.values()):
@@ -111,6 +119,10 @@ class Job:
     def load(self) -> None:
         settings = self.settings
         task, self.key = apply_protocols(settings, *self.loader.task(settings))
+        if settings.open_set:
+            task, self.key = with_unknown_class(task, self.key)
+        if settings.target_labels:
+            task, self.key = with_target_labels(task, self.key, Path(settings.target_labels))
         own = fitted_to(given, task) if (given := self.loader.model(settings)) else None
         backbone = own.backbone if own else self.backbone
         self.inputs = Inputs(task, backbone, settings.is_pretrained, cache_of(settings), own)

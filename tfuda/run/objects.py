@@ -25,6 +25,9 @@ def name_objects(given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Listi
     """
     given, listings = dict(given), {}
     cache = Cache(Path(given.get("cache_dir") or default_cache_dir()).expanduser(), math.inf)
+    sources = given.get("source")
+    if isinstance(sources, list | tuple) and all(isinstance(s, str | os.PathLike) for s in sources):
+        given["source"] = "\n".join(map(os.fspath, sources))
     for domain in DOMAINS:
         if not isinstance(given.get(domain), str | os.PathLike | None):
             listing = list_in_memory(given[domain], domain, cache)

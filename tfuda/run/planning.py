@@ -1,16 +1,19 @@
 """From a run's settings to its recipes."""
 
 import dataclasses
+import logging
 from collections.abc import Collection
 from typing import Any
 
-from tfuda.config.defaults import CANDIDATES
+from tfuda.config.defaults import CANDIDATES, candidates
 from tfuda.config.resolve import resolve_leniently
 from tfuda.config.settings import Settings
 from tfuda.fitting.recipe import Plan, Recipe
 from tfuda.layers import ABLATIONS
 from tfuda.methods import METHODS
 from tfuda.training.augment import Augmentation
+
+logger = logging.getLogger(__name__)
 
 # What a fit that is only compared or started from takes over from the run's settings.
 _SHARED = (
@@ -62,17 +65,22 @@ def _auto_plan(settings: Settings, baseline: Recipe, tries_frozen: bool) -> Plan
         return _recipe(resolve_leniently(given | changes))
 
     trials = {"baseline": baseline}
-    for method in CANDIDATES:
+    for method in candidates(settings):
         trials[f"candidate_{method}"] = (
             _trial(settings, method, _shared_with_the_frozen_head(settings))
             if tries_frozen
             else with_method(method)
         )
+    used = {name for trial in trials.values() for name in vars(trial.config)}
+    for name in sorted(dict(settings.parameters).keys() - used):
+        logger.warning(f"--{name} is for a method that auto does not try here. Pass its --method.")
     methods = [trial.method for trial in trials.values()] if tries_frozen else []
-    if not settings.warm_start:
-        return Plan(baseline, trials, {method: with_method(method) for method in methods})
-    # The winner passes its guesses on, so the network needs no loss that assumes an even target.
-    return Plan(baseline, trials, dict.fromkeys(methods, with_method("self_training")))
+    # In a warm start the winner passes its guesses on, so no loss need assume an even target.
+    finals = {
+        method: with_method("self_training" if settings.warm_start else method)
+        for method in methods
+    }
+    return Plan(baseline, trials, finals, by_baseline_shares=settings.defaults_version == 1)
 
 
 def _shared_with_the_frozen_head(settings: Settings) -> set[str]:

@@ -77,8 +77,12 @@ def parse_classes(flag: str, text: str, class_names: list[str]) -> list[int]:
 def _keep_target(task: Task, key: AnswerKey, keep: np.ndarray) -> tuple[Task, AnswerKey]:
     paths = [key.paths[position] for position in np.flatnonzero(keep)]
     return (
-        dataclasses.replace(task, target=task.target.where(keep)),
-        dataclasses.replace(key, paths=paths, labels=key.labels[keep]),
+        dataclasses.replace(
+            task, target=task.target.where(keep), target_labels=task.target_labels[keep]
+        ),
+        dataclasses.replace(
+            key, paths=paths, labels=key.labels[keep], is_unknown=key.is_unknown[keep]
+        ),
     )
 
 
@@ -99,9 +103,14 @@ def _keep_source_classes(task: Task, key: AnswerKey, kept: list[int]) -> tuple[T
     labels = renumbered[task.source_labels]
     names = [task.class_names[index] for index in kept]
     lost = [task.class_names[k] for k in np.unique(key.labels) if k >= 0 and k not in kept]
+    source, is_lost = task.source.where(labels >= 0), (key.labels >= 0) & ~np.isin(key.labels, kept)
     return (
-        Task(task.source.where(labels >= 0), labels[labels >= 0], task.target, names),
-        AnswerKey(key.paths, renumbered[key.labels], key.unknown_classes + lost),
+        dataclasses.replace(
+            task, source=source, source_labels=labels[labels >= 0], class_names=names
+        ),
+        AnswerKey(
+            key.paths, renumbered[key.labels], key.unknown_classes + lost, key.is_unknown | is_lost
+        ),
     )
 
 

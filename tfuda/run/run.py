@@ -23,7 +23,14 @@ from tfuda.run.identity import portable_digest
 from tfuda.run.job import Job, Loader
 from tfuda.run.objects import name_objects
 from tfuda.run.publish import default_export_dir, publish
-from tfuda.run.tables import draw_spot_check, write_predictions, write_spot_check, write_table
+from tfuda.run.reference import write_reference
+from tfuda.run.tables import (
+    draw_spot_check,
+    write_predictions,
+    write_spot_check,
+    write_table,
+    write_to_label,
+)
 from tfuda.training.devices import Devices
 from tfuda.types import DOMAINS
 
@@ -35,6 +42,7 @@ def train(**settings: Any) -> dict[str, Any]:
 
     `source` and `target` may also be arrays or datasets, with pixels from 0 to 255 or from 0 to 1,
     and `backbone` or `model` a Keras model, which is left as it is.
+    Several sources are a list of paths.
 
     Returns:
         The contents of `metrics.json`, with the run's folder as `"output_dir"` and its
@@ -106,7 +114,10 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
         skipped = sorted((task.source.problems | task.target.problems).items())
         if skipped:
             write_table(folder.skipped, ("path", "reason"), skipped)
-        drawn = draw_spot_check(model.target.classes, baseline.target.classes, settings.seed)
+        differs = (model.target.classes != baseline.target.classes) & (task.target_labels < 0)
+        drawn = draw_spot_check(differs, settings.seed)
+        write_to_label(folder.to_label, job.inputs, key.paths)
+        write_reference(folder.reference, model)
         write_diagnostics(folder.diagnostics, model, baseline, key, drawn)
         scores = scoring.score(choice, baseline, key, drawn, settings.ten_crop)
         write_spot_check(folder.spot_check, scores["spot_check"])

@@ -9,11 +9,13 @@ import numpy as np
 import tensorflow as tf
 
 from tfuda.evaluation import class_balance, judgement
-from tfuda.evaluation.accuracy import accuracy, per_class_accuracy
+from tfuda.evaluation.accuracy import accuracy, h_score, per_class_accuracy
 from tfuda.evaluation.distance import a_distance, joint_error
+from tfuda.evaluation.gain import gain_of
 from tfuda.fitting.candidate import Candidate
 from tfuda.fitting.choice import Choice
 from tfuda.fitting.task import AnswerKey
+from tfuda.methods.shares import effective_classes
 from tfuda.version import __version__
 
 
@@ -23,13 +25,21 @@ def score(
     model, task = choice.model, baseline.inputs.task
     names, shares = task.class_names, baseline.summary.shares
     after, before = model.target.classes, baseline.target.classes
-    lacks_classes = class_balance.seems_to_lack_classes(shares)
-    scarce = class_balance.scarce_classes(shares) if lacks_classes else ()
+    scarce = class_balance.seemingly_absent_classes(shares)
+    is_scored = task.target_labels < 0
     verdict = judgement.verdict(model.summary, baseline.summary, len(task.target))
+    has_collapsed = model.summary.has_collapsed(baseline.summary)
+    if key.labels.max() >= 0:
+        # As in the accuracies, images of classes that neither model has are left out.
+        rows = is_scored & ~(key.is_unknown & (key.labels < 0))
+        gain = gain_of(after[rows], before[rows], key.labels[rows])
+        verdict = judgement.measured_verdict(gain)
+        has_collapsed &= gain.estimate <= 0
     return {
         "class_names": names,
         "source_images": len(task.source),
         "target_images": len(task.target),
+        "labelled_images": int(np.sum(~is_scored)),
         "scored_images": int(np.sum(key.labels >= 0)),
         "unknown_target_classes": key.unknown_classes,
         **_score_one(model, key, ten_crop),
@@ -37,9 +47,13 @@ def score(
         **describe_choice(choice, key),
         "source_accuracy": _source_accuracies(model, baseline),
         "verdict": None if model is baseline else verdict._asdict(),
-        "predictions_changed": float(np.mean(after != before)),
-        "collapsed": class_balance.has_collapsed(model.summary.shares, shares),
-        "seemingly_absent_classes": [names[index] for index in scarce],
+        "predictions_changed": float(
+            np.sum((after != before) & is_scored) / max(is_scored.sum(), 1)
+        ),
+        "collapsed": bool(has_collapsed),
+        "seemingly_absent_classes": [
+            names[index] for index in scarce if index != task.unknown_class
+        ],
         "spot_check": [
             {"path": key.paths[i], "baseline": names[before[i]], "adapted": names[after[i]]}
             for i in spot_check
@@ -53,7 +67,7 @@ def describe_choice(choice: Choice, key: AnswerKey) -> dict[str, Any]:
     def describe(candidate: Candidate) -> dict[str, Any]:
         return candidate.headline | {
             "scores": candidate.scores,
-            "effective_classes": class_balance.effective_classes(candidate.summary.shares),
+            "effective_classes": effective_classes(candidate.summary.shares),
             "target_accuracy": accuracy(key.labels, candidate.target.classes),
         }
 
@@ -76,12 +90,15 @@ def describe_choice(choice: Choice, key: AnswerKey) -> dict[str, Any]:
 
 def accuracies(model: Candidate, key: AnswerKey, ten_crop: bool) -> dict[str, Any]:
     names, (_, errors) = model.inputs.task.class_names, model.held_out
+    unknown = model.inputs.task.unknown_class
     by_class = per_class_accuracy(key.labels, model.target.classes)
     return {
         "target_accuracy": accuracy(key.labels, model.target.classes),
         "per_class_accuracy": {names[k]: v for k, v in by_class.items()} or None,
         "mean_class_accuracy": float(np.mean([*by_class.values()])) if by_class else None,
         "ten_crop_accuracy": accuracy(key.labels, model.ten_crop.classes) if ten_crop else None,
+        "h_score": h_score(key.labels, model.target.classes, unknown),
+        "unknown_share": None if unknown is None else float(model.summary.shares[unknown]),
         "held_out_accuracy": 1 - float(errors.mean()) if len(errors) else None,
     }
 
@@ -122,6 +139,6 @@ def _score_one(model: Candidate, key: AnswerKey, ten_crop: bool) -> dict[str, An
             key.labels[: len(target.features)],
         ),
         "mean_confidence": float(target.confidence.mean()),
-        "effective_classes": class_balance.effective_classes(model.summary.shares),
+        "effective_classes": effective_classes(model.summary.shares),
         "a_distance": a_distance(source.features, target.features),
     }

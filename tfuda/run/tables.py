@@ -9,14 +9,18 @@ from pathlib import Path
 
 import numpy as np
 
+from tfuda.data.readers.answers import ANSWERS_HEADER
 from tfuda.data.readers.manifests import as_spreadsheet_text
+from tfuda.evaluation.representatives import representatives
 from tfuda.files import staged
+from tfuda.fitting.inputs import Inputs
 from tfuda.fitting.outcomes import Outcome
 
 logger = logging.getLogger(__name__)
 
 PREDICTIONS_HEADER = ("path", "label", "confidence")
 SPOT_CHECK_SIZE = 50
+_TO_LABEL_SIZE = 200
 
 Rows = Iterable[Sequence[object]]
 
@@ -42,23 +46,36 @@ def write_predictions(
     write_table(path, PREDICTIONS_HEADER, rows)
 
 
-def draw_spot_check(adapted: np.ndarray, baseline: np.ndarray, seed: int) -> np.ndarray:
-    """Positions where the classes differ, in random order, so that the first few are a sample."""
-    differing = np.flatnonzero(adapted != baseline)
-    return np.random.default_rng(seed).permutation(differing)[:SPOT_CHECK_SIZE]
+def draw_spot_check(differs: np.ndarray, seed: int) -> np.ndarray:
+    """Positions where the models differ, in random order, so that the first few are a sample."""
+    return np.random.default_rng(seed).permutation(np.flatnonzero(differs))[:SPOT_CHECK_SIZE]
+
+
+def write_to_label(path: Path, inputs: Inputs, image_paths: Sequence[str]) -> None:
+    """The labels that the run was given come last, so that the table has all there are."""
+    labels, names = inputs.task.target_labels, inputs.task.class_names
+    features = inputs.first_target_features()
+    best = representatives(features, labels[: len(features)] >= 0, _TO_LABEL_SIZE)
+    rows = [(image_paths[position], "") for position in best]
+    rows += [(image_paths[i], names[labels[i]]) for i in np.flatnonzero(labels >= 0).tolist()]
+    _write_form(path, ANSWERS_HEADER, rows)
 
 
 def write_spot_check(path: Path, images: list[dict[str, str]]) -> None:
-    """An earlier file that differs may hold the user's answers, so it is kept under a new name."""
     header = ("number", "path", "baseline", "adapted", "true_class")
     rows = [
         (number, image["path"], image["baseline"], image["adapted"], "")
         for number, image in enumerate(images, start=1)
     ]
+    _write_form(path, header, rows)
+
+
+def _write_form(path: Path, header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """An earlier file that differs may hold the user's answers, so it is kept under a new name."""
     if path.exists() and path.read_bytes() != _encoded(header, rows):
         names = (path.with_stem(f"{path.stem}_earlier_{n}") for n in itertools.count(1))
         kept = path.rename(next(name for name in names if not name.exists()))
-        logger.warning(f"The earlier {path.name} is now {kept}; tfuda verify reads it as --labels.")
+        logger.warning(f"The earlier {path.name} is now {kept}.")
     write_table(path, header, rows)
 
 

@@ -56,8 +56,8 @@ def match_classes(
         )
     elif unknown:
         logger.warning(
-            f"The target has classes that are unknown to the source: {some_of(unknown, 20)}. The "
-            "model cannot predict them: their images are trained on, but left out of the accuracy."
+            f"The target has classes that are unknown to the source: {some_of(unknown, 20)}. "
+            "Without --open_set, their images are given known classes, and are not scored."
         )
     positions = {name: index for index, name in enumerate(class_names)}
     numbers = {name: positions[match] for name, match in matches.items()}

@@ -28,14 +28,16 @@ class Listing:
         paths: Each image's file, or its name where it is a row of an array.
         labels: Each image's class name, or None.
         ids: The number that a list file or data set gives each class name.
-        read_pixels: Gives an image by its index, where the images are not files.
+        read_pixels: Gives an image by its index, where the images are not all files.
+        starts: Where several sources are pooled, the index at which each after the first begins.
     """
 
     origin: str
     paths: list[str]
     labels: list[str | None]
     ids: dict[str, int] = dataclasses.field(default_factory=dict)
-    read_pixels: Callable[[int], np.ndarray] | None = None
+    read_pixels: Callable[[int], Content] | None = None
+    starts: tuple[int, ...] = ()
 
     def content(self, index: int) -> Content:
         if self.read_pixels:

@@ -1,0 +1,117 @@
+"""Tables in which someone has filled in a `true_class` for some images."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfuda.data.readers.classes import match_names
+from tfuda.data.readers.listing import composed, loosely
+from tfuda.data.readers.manifests import named_columns
+from tfuda.declarations import suggestion
+from tfuda.errors import InputError, some_of
+from tfuda.files import read_text
+
+ANSWERS_HEADER = ("path", "true_class")
+
+_NO_CLASS = ("none", "other", "neither", "unknown")
+_NO_ANSWER = ("", "?", "-")
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
+# Half a million rows with long paths.
+_LARGEST_BYTES = 100_000_000
+
+# Each answered image's class by its index, or None where it is of none of the classes.
+Answers = dict[int, str | None]
+
+
+def read_answers(table: Path, paths: Sequence[str], class_names: list[str]) -> Answers:
+    """Rows are matched with `paths` by their ends, so the images may have moved."""
+    by_name, answers = defaultdict(list), Answers()
+    for index, path in enumerate(paths):
+        by_name[_parts(path)[-1]].append(index)
+    rows = answered_rows(table, class_names, ("path",))
+    for text, path in rows:
+        where = f"{table}, {path}"
+        for index in _indices_of(path, paths, by_name, table):
+            add_answer(answers, index, class_of(text, class_names, where), where)
+    return answers
+
+
+def answered_rows(table: Path, class_names: list[str], columns: Sequence[str]) -> list[list[str]]:
+    """The `true_class` and these `columns` of each row that has been filled in."""
+    if table.suffix.lower() in _WORKBOOKS:
+        raise InputError(f"{table} is a workbook. Save it as CSV, and pass that.")
+    if not table.is_file():
+        raise InputError(f"There is no file {table}.")
+    if table.stat().st_size > _LARGEST_BYTES:
+        raise InputError(f"{table} is over {_LARGEST_BYTES // 10**6} MB, the limit for labels.")
+    rows = named_columns(read_text(table), table, "true_class", columns)
+    if answered := [row for row in rows if row[0] not in _NO_ANSWER or row[0] in class_names]:
+        return answered
+    workbooks = [other for suffix in _WORKBOOKS if (other := table.with_suffix(suffix)).exists()]
+    hint = f" If you did so in {workbooks[0].name}, save that as CSV." if workbooks else ""
+    raise InputError(
+        f"{table} has no answers yet. Fill in its true_class column from the top.{hint}"
+    )
+
+
+def add_answer(answers: Answers, index: int, answer: str | None, where: str) -> None:
+    if answers.setdefault(index, answer) != answer:
+        raise InputError(f"{where} is listed twice, with different classes. Keep one.")
+
+
+def class_of(text: str, class_names: list[str], where: str) -> str | None:
+    for spelling in (text, as_integer(text)):
+        if match := match_names(class_names, [spelling]):
+            return match[spelling]
+    if loosely(text) in _NO_CLASS:
+        return None
+    hint = suggestion(text, class_names) or f" The classes are {some_of(class_names, 10)}."
+    raise InputError(
+        f"{where}: '{text}' is not a class.{hint} For an image of none of them, write none."
+    )
+
+
+def as_integer(text: str) -> str:
+    """Spreadsheets may save 7 as 7.0 or 7,00."""
+    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
+
+
+def plain(text: str) -> str:
+    """Saving in a legacy encoding turns the letters that it lacks into question marks."""
+    return re.sub(r"[^A-Za-z0-9]", "", text)
+
+
+def _parts(path: str) -> list[str]:
+    return [part for part in re.split(r"[/\\]", composed(path)) if part not in ("", ".")] or [""]
+
+
+def _indices_of(
+    path: str, paths: Sequence[str], by_name: dict[str, list[int]], table: Path
+) -> list[int]:
+    """The image whose path has the longest end in common; several if it is listed again."""
+    if not path:
+        raise InputError(f"{table} has an answer without a path. Keep its column headed path.")
+    parts = _parts(path)
+    found = by_name.get(parts[-1], [])
+    if not found and "?" in parts[-1]:
+        found = [i for name in by_name if plain(name) == plain(parts[-1]) for i in by_name[name]]
+    if not found:
+        raise InputError(
+            f"{table} lists {path}, which is not among the readable images. Pass the images that "
+            "the table was made for, or remove the row."
+        )
+    for depth in range(2, len(parts) + 1):
+        folders = {index: _parts(paths[index])[-depth:][0] for index in found}
+        alike = [i for i in found if folders[i] == parts[-depth]] or [
+            i for i in found if "?" in parts[-depth] and plain(folders[i]) == plain(parts[-depth])
+        ]
+        if not alike:
+            break
+        found = alike
+    if len(different := {paths[index] for index in found}) > 1:
+        raise InputError(
+            f"{table} lists {path}, which could be {some_of(sorted(different), 3)}. Give more of "
+            "its path."
+        )
+    return found
