@@ -115,6 +115,7 @@ def main() -> None:
             print(f"| target | {' | '.join(own[0].accuracies)} |")
         figures = np.array([list(each.accuracies.values()) for each in own])
         print(f"| {group} | {' | '.join(f'{x:.1f}' for x in figures.mean(axis=0))} |")
+        print("  verdicts:", [f"{f} {gain:+.1f}" for each in own for f, gain in each.verdicts])
         print(f"  labels gain at least {np.min(figures[:, -1] - figures[:, -2]):+.1f}", flush=True)
     print("\n| verdict | gained | within 2 points | lost |", *verdict_rows(records), sep="\n")
 

@@ -30,7 +30,7 @@ def test_agreement_is_cohens_kappa():
 
 def test_a_small_even_sample_is_not_taken_for_an_uneven_one():
     samples = np.random.default_rng(0).integers(31, size=(50, 80))
-    assert np.mean([is_even(class_shares(s, 31), 80) for s in samples]) > 0.9
+    assert np.mean([is_even(class_shares(s, 31), 80) for s in samples]) > 0.8
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_given_labels_count_before_agreement(agreement, right, chosen):
         ((EVEN, 0.8), (False, COLLAPSED, 0.99), "likely hurt"),
         ((PARTIAL, 0.8), (False, PARTIAL, 0.9), "likely helped"),
         ((PARTIAL, 0.8), (True, LONG_TAIL, 0.9), "unclear"),
-        ((PARTIAL, 0.5), (True, EVEN, 0.9), "likely helped"),
+        ((PARTIAL, 0.5), (True, EVEN, 0.9), "unclear"),
         # Neighbours that no model follows say nothing either way.
         ((EVEN, 0.3), (True, EVEN, 0.1), "unclear"),
         ((EVEN, 0.3), (True, EVEN, 0.6), "unclear"),

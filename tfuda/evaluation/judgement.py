@@ -118,7 +118,7 @@ def verdict(adapted: Summary, baseline: Summary, images: int) -> Verdict:
     difference = adapted.agreement - baseline.agreement
     if difference <= -_CLEAR_DIFFERENCE and baseline.agreement >= TRUSTED_FROM:
         return Verdict("likely hurt", _describe_agreement(adapted, baseline, "less often"))
-    if _may_invent_classes(adapted, baseline, images):
+    if adapted.spreads and not is_even(baseline.shares, images):
         return Verdict("unclear", _describe_spread(adapted, baseline))
     if adapted.is_taught:
         reason = "learned to give similar images the same class, so no score here vouches for it."
@@ -132,7 +132,7 @@ def verdict(adapted: Summary, baseline: Summary, images: int) -> Verdict:
 
 
 def _may_invent_classes(
-    model: Summary, baseline: Summary, images: int, by_baseline_shares: bool = False
+    model: Summary, baseline: Summary, images: int, by_baseline_shares: bool
 ) -> bool:
     """A poor baseline is skewed on an even target too, but there the spreading succeeds."""
     witnesses = (baseline,) if by_baseline_shares else (baseline, model)

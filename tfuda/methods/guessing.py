@@ -27,6 +27,8 @@ _ENOUGH_NEIGHBOURS = 10
 _ENOUGH_LABELS = 2
 # One way of guessing must get this many more labels right to overrule the rule without labels.
 _CLEAR_LEAD = 3
+# Evening out may part this many times more neighbours, counted from at least the second share.
+_MORE_CUT, _FEW_CUT = 3, 0.01
 
 
 def guess_classes(features: Features, even_target: bool = False) -> np.ndarray:
@@ -45,12 +47,12 @@ def guess_classes(features: Features, even_target: bool = False) -> np.ndarray:
             continue
         is_unknown = np.zeros(len(rows), bool)
         if features.unknown_class is not None:
-            is_labelled_so = labels[rows] == features.unknown_class
-            is_unknown = find_unknown(space, weights, bool(is_labelled_so.any()))
-            is_unknown &= ~known.any(axis=1)
+            examples = np.flatnonzero(labels[rows] == features.unknown_class)
+            is_unknown = find_unknown(space, weights, examples) & ~known.any(axis=1)
         found = np.full(len(rows), features.unknown_class or -1)
-        space, known = space.where(~is_unknown), known[~is_unknown]
-        found[~is_unknown] = classes[_guess(space, weights, known, even_target)]
+        if not is_unknown.all():
+            space, known = space.where(~is_unknown), known[~is_unknown]
+            found[~is_unknown] = classes[_guess(space, weights, known, even_target)]
         guesses[part] = found[np.isin(rows, part)]
     if (guesses < 0).all():
         logger.warning(
@@ -69,22 +71,30 @@ def equal_parts(count: int) -> Iterator[np.ndarray]:
 def _guess(
     space: FeatureSpace, members: np.ndarray, known: np.ndarray, even_target: bool
 ) -> np.ndarray:
-    """Evens out the classes where that succeeds: an uneven target's clusters resist it."""
-
     def guesses(evens_out: bool, known: np.ndarray | None = None) -> np.ndarray:
         labeller = PseudoLabeller(evens_out=evens_out)
         return labeller.probabilities(space, members, known).argmax(axis=1)
 
-    evened = guesses(True)
-    evens_out = even_target or is_even(class_shares(evened, members.shape[1]), len(evened))
+    if even_target:
+        return guesses(True, known)
+    evened, plain = guesses(True), guesses(False)
+    evens_out = _has_evened_out(space, evened, plain, members.shape[1])
     if not known.any():
-        return evened if evens_out else guesses(False)
-    if not even_target:
-        images = np.arange(len(known))
-        lead = known[images, evened].sum() - known[images, guesses(False)].sum()
-        is_plausible = evens_out and _follow_neighbours(space, members)
-        evens_out = lead > 0 if abs(lead) >= _CLEAR_LEAD else is_plausible
-    return guesses(evens_out, known)
+        return evened if evens_out else plain
+    images = np.arange(len(known))
+    lead = known[images, evened].sum() - known[images, plain].sum()
+    if abs(lead) >= _CLEAR_LEAD:
+        return guesses(lead > 0, known)
+    return guesses(evens_out and _follow_neighbours(space, members), known)
+
+
+def _has_evened_out(
+    space: FeatureSpace, evened: np.ndarray, plain: np.ndarray, classes: int
+) -> bool:
+    """The clusters of an uneven target either resist it, or are cut apart."""
+    cut, cut_before = (1 - agreement(each, space.neighbours) for each in (evened, plain))
+    is_whole = cut <= _MORE_CUT * max(cut_before, _FEW_CUT)
+    return is_whole and is_even(class_shares(evened, classes), len(evened))
 
 
 def _is_trusted(space: FeatureSpace, members: np.ndarray, known: np.ndarray) -> bool:

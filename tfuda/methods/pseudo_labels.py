@@ -13,7 +13,8 @@ from tfuda.methods.feature_space import FeatureSpace, leading_eigenvectors, summ
 
 # A class with this fraction of an even share of the guesses gives them half their weight.
 _SCARCE_SHARE = 0.3
-# Of a class's labelled target images, beside its source images and guesses, which sum to 1.
+# Of one labelled target image, beside its class's source images and guesses, which sum to 1.
+# Several count by the square root of their number.
 _LABELLED_WEIGHT = 0.5
 # Labels correct the prototypes directly, so the neighbours count for less.
 _SMOOTHING_WITH_LABELS = 0.6
@@ -54,9 +55,10 @@ class PseudoLabeller:
         guessed = np.zeros((len(space.target), members.shape[1]))
         known = guessed if known is None else known
         smoothing = min(self.smoothing, _SMOOTHING_WITH_LABELS) if known.any() else self.smoothing
+        of_labels = _LABELLED_WEIGHT * known / np.sqrt(np.maximum(known.sum(axis=0), 1))
         for _ in range(self.rounds + 1):
             guesses = summing_to_one(guessed) if self.evens_out else weights_of_guesses(guessed)
-            of_target = self.target_weight * guesses + _LABELLED_WEIGHT * summing_to_one(known)
+            of_target = self.target_weight * guesses + of_labels
             weights = summing_to_one(np.concatenate([of_source, of_target]))
             cosines = self._cosines_to_prototypes(points, weights)[len(members) :]
             alone = softmax(cosines / self.temperature, axis=1)

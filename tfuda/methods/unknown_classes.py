@@ -14,12 +14,12 @@ _KNOWN_FROM = (0.6, 0.5, 0.5, 0.5)
 _FAR_BELOW = 1 / 3
 
 
-def find_unknown(space: FeatureSpace, members: np.ndarray, is_certain: bool = False) -> np.ndarray:
+def find_unknown(space: FeatureSpace, members: np.ndarray, examples: np.ndarray) -> np.ndarray:
     """Marks the images that are far from every class's prototype, as their neighbours are.
 
     Args:
         members: Each source image's weight in each class.
-        is_certain: Whether the target is known to have such images.
+        examples: The positions of target images that are labelled as of no class.
     """
     prototypes = of_source = summing_to_one(members).T @ space.source
     for share in _KNOWN_FROM:
@@ -29,5 +29,8 @@ def find_unknown(space: FeatureSpace, members: np.ndarray, is_certain: bool = Fa
         is_unknown = (nearest < share * typical) & (typical > 0)
         guessed = np.eye(members.shape[1])[cosines.argmax(axis=1)] * ~is_unknown[:, None]
         prototypes = of_source + weights_of_guesses(guessed).T @ space.target
+    if len(examples):
+        to_examples = space.spread((space.target @ space.target[examples].T).max(axis=1))
+        return is_unknown | (to_examples > nearest)
     are_far = is_unknown.any() and np.median(nearest[is_unknown]) < _FAR_BELOW * typical
-    return is_unknown & (are_far or is_certain)
+    return is_unknown & are_far
