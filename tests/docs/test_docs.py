@@ -58,6 +58,15 @@ def test_the_guide(users_files, tfuda_command):
     assert Path("saved_models/production/1/saved_model.pb").exists()
 
 
+def test_the_page_on_measuring(users_files, finished_run, tfuda_command):
+    shutil.copytree(finished_run, "runs/shop")
+    drawing, measuring = commands("docs/evaluate.md")
+    assert "accuracy is unknown" in tfuda_command(*drawing)[1]
+    Path("sample.csv").write_text(Path("sample.csv").read_text().replace(",\n", ",mug\n"))
+    assert "Accuracy: 100.0%" in tfuda_command(*measuring)[1]
+    assert len(read_table("calibrated.csv")) == 8
+
+
 @pytest.mark.slow
 def test_the_python_examples(users_files, monkeypatch, no_report):
     def short_fit(model, batches, steps_per_epoch, epochs):
