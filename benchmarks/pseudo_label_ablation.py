@@ -23,7 +23,6 @@ VARIANTS: dict[str, tuple[dict, PseudoLabeller]] = {
     "nothing": ({}, PseudoLabeller()),
     "the square root": ({"power": 1}, PseudoLabeller()),
     "whitening": ({"whitening": 0}, PseudoLabeller()),
-    "evening out": ({}, PseudoLabeller(evens_out=False)),
     "propagation": ({}, PseudoLabeller(smoothing=0)),
     "refitting": ({}, PseudoLabeller(rounds=0)),
 }

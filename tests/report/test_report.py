@@ -60,7 +60,7 @@ def test_a_report_on_a_single_unlabelled_image(workspace):
     result = tfuda.train(**TINY_RUN | {"target": "target/mug/mug_0.jpg"})
     page = page_of(result["output_dir"])
     assert "uses target labels" not in page.text
-    assert "The target seems to lack classes" in page.text
+    assert "rarely or never predicts 2 of the 3 classes" in page.text
     assert "collapsed to few classes" in page.text
     assert "accuracy is unknown" in summary.result_lines(result)[1]
 
@@ -68,7 +68,7 @@ def test_a_report_on_a_single_unlabelled_image(workspace):
 def test_the_gain_is_told_in_points(finished_run):
     metrics = json.loads((finished_run / "metrics.json").read_text())
     metrics["target_accuracy"], metrics["baseline"]["target_accuracy"] = 0.8, 0.825
-    assert summary.result_lines(metrics)[-1].endswith("a gain of -2.5 points.")
+    assert summary.result_lines(metrics)[-2].endswith("a gain of -2.5 points.")
 
 
 def test_the_confusion_matrix_has_true_classes_as_rows():
