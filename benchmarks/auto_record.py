@@ -31,7 +31,7 @@ class Record(NamedTuple):
     """One task's accuracies by column, its verdicts with their true gains, and the predictions."""
 
     accuracies: dict[str, float]
-    verdicts: list[tuple[str, float]]
+    verdicts: list[tuple[judgement.Finding, float]]
     labels: np.ndarray
     kept: Outcome
     baseline: Outcome

@@ -27,7 +27,7 @@ with tf.compat.v1.Session(graph=tf.Graph()) as session:
         feeds = {signature.inputs[k].name: tf.make_ndarray(v) for k, v in request.inputs.items()}
         return session.run({key: info.name for key, info in signature.outputs.items()}, feeds)
 
-    assert [len(answer(record)["classes"]) for record in records[warmup]] == [1, 1, 1]
+    assert [len(answer(record)["classes"]) for record in records[warmup]] == [1, 1, 1, 1]
     answers = [answer(record) for record in records[requests]]
 
 joined = {key: np.concatenate([each[key] for each in answers]) for key in answers[0]}

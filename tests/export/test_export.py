@@ -138,7 +138,7 @@ def test_a_mirrored_half_precision_method_exports_each_float32_weight_once(mirro
 
     stored = tf.train.load_checkpoint(str(version / "variables/variables"))
     shapes = sorted(shape for shape in stored.get_variable_to_shape_map().values() if shape)
-    assert shapes == sorted([[3, 3, 3, 6], [6], [6, 8], [8], [8, 3], [3]])
+    assert shapes == sorted([[6], [6, 8], [8], [8, 3], [3]])
     assert set(stored.get_variable_to_dtype_map().values()) == {tf.float32, tf.string}
     (graph,) = saved_model_pb2.SavedModel.FromString(
         (version / "saved_model.pb").read_bytes()
@@ -164,7 +164,7 @@ def test_versions_count_up_and_appear_whole(monkeypatch):
         assert not Path("export/11").exists()
         raise RuntimeError("killed")
 
-    monkeypatch.setattr("tfuda.export.export.write_warmup_requests", fail)
+    monkeypatch.setattr("tfuda.export.saved_model.write_warmup_requests", fail)
     with pytest.raises(RuntimeError, match="killed"):
         tfuda.export_saved_model(model, "export")
     assert set(os.listdir("export")) - {".lock"} == {"9", "10"}

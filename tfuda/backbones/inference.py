@@ -1,13 +1,14 @@
-"""Running a model of stock layers fast, for features, predictions and serving."""
+"""Running a model fast, for features, predictions and serving."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from tfuda.surgery.fuse import fuse_for_inference
-from tfuda.types import Tensor
+from tfuda.types import Shape, Tensor
 
 
 def inference_batch_size(image_size: int) -> int:
@@ -17,11 +18,7 @@ def inference_batch_size(image_size: int) -> int:
 
 
 def infer(model: keras.Model, inputs: Tensor) -> Any:
-    """Calls `model` for inference. A lone example goes in twice.
-
-    For a batch of one, TensorFlow pins the kernels' layout, and on AVX2 that leaves oneDNN only
-    its reference convolution, which is hundreds of times slower.
-    """
+    """Calls `model` as it is. A lone example goes in twice, for the reason that `traced` gives."""
     count = tf.shape(inputs)[0]
     padded = tf.concat([inputs, inputs[: tf.maximum(2 - count, 0)]], axis=0)
     return tf.nest.map_structure(lambda output: output[:count], model(padded, training=False))
@@ -30,6 +27,39 @@ def infer(model: keras.Model, inputs: Tensor) -> Any:
 def compiled(model: keras.Model) -> Callable[[Tensor], Any]:
     """A graph function for `model` with its norms folded away. It takes any numeric dtype."""
     fused = fuse_for_inference(model)
-    spec = tf.TensorSpec(fused.inputs[0].shape, tf.float32)
-    function = tf.function(lambda inputs: infer(fused, inputs), [spec], autograph=False)
+    function = traced(fused, fused.inputs[0].shape[1:])
     return lambda inputs: function(tf.cast(inputs, tf.float32))
+
+
+def traced(
+    model: keras.Model, shape: Shape, finish: Callable[[Any], Any] = lambda outputs: outputs
+) -> tf.types.experimental.ConcreteFunction:
+    """One flat graph for inference on float32 batches.
+
+    The convolutions' kernels become constants, which oneDNN rearranges only once. Given a variable
+    and a batch of one, on AVX2 it falls back on a convolution that is hundreds of times slower.
+    """
+    kernels = [(weight, weight.numpy()) for weight in model.weights if weight.ndim == 4]
+
+    def call(inputs: Tensor) -> Any:
+        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in kernels]):
+            return finish(model(inputs, training=False))
+
+    with _inlining_functions():
+        function = tf.function(call, autograph=False).get_concrete_function(
+            tf.TensorSpec((None, *shape), tf.float32)
+        )
+    # A function holds its variables only weakly.
+    function.read_variables = list(function.variables)
+    return function
+
+
+@contextlib.contextmanager
+def _inlining_functions() -> Iterator[None]:
+    """Keras puts a grouped convolution in a function that only XLA can run."""
+    before = tf.config.functions_run_eagerly()
+    tf.config.run_functions_eagerly(True)
+    try:
+        yield
+    finally:
+        tf.config.run_functions_eagerly(before)

@@ -12,15 +12,16 @@ from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.errors import InputError, first_line, some_of
 from tfuda.methods import Method
 from tfuda.surgery import fold_transnorm
+from tfuda.surgery.cut import resizing_point
 from tfuda.surgery.graph import all_calls
-from tfuda.types import Tensor
+from tfuda.types import Shape, Tensor
 
 logger = logging.getLogger(__name__)
 
 SUFFIXES = (".keras", ".h5", ".hdf5")
 # The name of the layer that turns RGB to grey, which must never learn.
 GREY = "rgb_to_grey"
-_LUMA = [[0.299], [0.587], [0.114]]
+LUMA = [[0.299], [0.587], [0.114]]
 
 
 def load_model_file(path: str) -> keras.Model:
@@ -54,7 +55,10 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, model: keras.Model, name: str) -> Self:
-        shapes = [tensor.shape for tensor in model.inputs]
+        return cls.of_shapes([tensor.shape for tensor in model.inputs], name)
+
+    @classmethod
+    def of_shapes(cls, shapes: list[Shape], name: str) -> Self:
         match shapes:
             case [(_, height, width, 1 | 3 as channels)] | [(_, 1 | 3 as channels, height, width)]:
                 pass
@@ -77,7 +81,7 @@ class Layout(NamedTuple):
             pixels = layers.Resizing(height, width)(pixels)
         images = PIXEL_RANGES[pixel_range](pixels)
         if self.channels == 1:
-            luma = keras.initializers.Constant([[_LUMA]])
+            luma = keras.initializers.Constant([[LUMA]])
             grey = layers.Conv2D(
                 1, 1, use_bias=False, kernel_initializer=luma, trainable=False, name=GREY
             )
@@ -97,7 +101,7 @@ def image_size_for(model: keras.Model, name: str, given: int | None) -> int:
                 "Leave that flag out."
             )
         return max(height, width)
-    sides = [max(e.height, e.width) for e in _front(model) if isinstance(e, layers.Resizing)]
+    sides = [max(point.output.shape[1:3])] if (point := resizing_point(model)) else []
     if not (given or sides or height or width):
         logger.info(f"{name} takes any size, and gets 224 pixels. --image_size chooses another.")
     return given or next(iter(sides), height or width or 224)

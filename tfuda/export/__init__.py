@@ -1,5 +1,5 @@
-"""A SavedModel for TensorFlow Serving."""
+"""A classifier for TensorFlow Serving, LiteRT or ONNX Runtime."""
 
-from tfuda.export.export import export_saved_model
+from tfuda.export.saved_model import export_saved_model
 
 __all__ = ["export_saved_model"]

@@ -1,12 +1,10 @@
 """The graph that is served: encoded images or pixels in, classes out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
-import keras
 import tensorflow as tf
 
-from tfuda.backbones.inference import infer
-from tfuda.training.resize import resize
+from tfuda.export.servable import Servable
 from tfuda.types import Tensor
 
 _JPEG_MAGIC = b"\xff\xd8\xff"
@@ -14,42 +12,41 @@ _PNG_MAGIC = b"\x89PN"
 _PNG_DEPTH_OFFSET = 24
 
 
-def serving_signatures(
-    model: keras.Model,
-    class_names: Sequence[str],
-    size: tuple[int, int],
-    preprocess: Callable[[Tensor], Tensor],
-) -> dict[str, tf.types.experimental.ConcreteFunction]:
-    @tf.function(input_signature=[tf.TensorSpec((None, *size, 3), tf.uint8)], autograph=False)
-    def classify(images: Tensor) -> Tensor:
-        return infer(model, preprocess(tf.cast(images, tf.float32)))
+def serving_signatures(servable: Servable) -> dict[str, tf.types.experimental.ConcreteFunction]:
+    names = servable.class_names
 
-    def respond(request: Tensor, to_images: Callable[[], Tensor]) -> dict[str, Tensor]:
-        # Several CPU kernels reject an empty batch.
-        probabilities = tf.cond(
-            tf.shape(request)[0] > 0,
-            lambda: classify(to_images()),
-            lambda: tf.zeros((0, len(class_names))),
-        )
-        probabilities = tf.ensure_shape(probabilities, (None, len(class_names)))
+    def answer(probabilities: Tensor) -> dict[str, Tensor]:
+        probabilities = tf.ensure_shape(probabilities, (None, len(names)))
         class_ids = tf.argmax(probabilities, axis=-1)
-        classes = tf.gather(tf.constant(list(class_names)), class_ids)
+        classes = tf.gather(tf.constant(names), class_ids)
         return {"probabilities": probabilities, "class_ids": class_ids, "classes": classes}
+
+    def unless_empty(request: Tensor, classify: Callable[[], Tensor]) -> dict[str, Tensor]:
+        # Several CPU kernels reject an empty batch.
+        nothing = tf.zeros((0, len(names)))
+        return answer(tf.cond(tf.shape(request)[0] > 0, classify, lambda: nothing))
 
     def from_bytes(image_bytes: Tensor) -> dict[str, Tensor]:
         def load(encoded: Tensor) -> Tensor:
-            return resize(_decode(encoded)[None], size)[0]
+            return servable.prepare(_decode(encoded)[None])[0]
 
-        image = tf.TensorSpec((*size, 3), tf.uint8)
-        return respond(image_bytes, lambda: tf.map_fn(load, image_bytes, fn_output_signature=image))
+        return unless_empty(
+            image_bytes,
+            lambda: servable.classify(tf.map_fn(load, image_bytes, fn_output_signature=tf.float32)),
+        )
 
     def from_pixels(images: Tensor) -> dict[str, Tensor]:
-        fits = tf.reduce_all(tf.equal(tf.shape(images)[1:3], size))
-        return respond(images, lambda: tf.cond(fits, lambda: images, lambda: resize(images, size)))
+        return unless_empty(images, lambda: servable(images))
 
+    def from_sized(images: Tensor) -> dict[str, Tensor]:
+        return answer(servable(images))
+
+    # A grey model takes one channel or three.
+    any_size = (None, None, None, 3 if servable.shape[2] == 3 else None)
     inputs = {
         "serving_default": (from_bytes, tf.TensorSpec((None,), tf.string, "image_bytes")),
-        "serving_pixels": (from_pixels, tf.TensorSpec((None, None, None, 3), tf.uint8, "images")),
+        "serving_pixels": (from_pixels, tf.TensorSpec(any_size, tf.uint8, "images")),
+        "serving_sized": (from_sized, tf.TensorSpec((None, *servable.shape), tf.uint8, "images")),
     }
     return {
         name: tf.function(function, autograph=False).get_concrete_function(spec)

@@ -8,12 +8,14 @@ import tensorflow as tf
 FILE_NAME = "tf_serving_warmup_requests"
 
 
-def write_warmup_requests(folder: Path, size: tuple[int, int]) -> None:
-    image = np.full((*size, 3), 128, "uint8")
+def write_warmup_requests(folder: Path, shape: tuple[int, int, int]) -> None:
+    """One image each, because the server's batching refuses a request above its batch size."""
+    image = np.full(shape, 128, "uint8")
     requests = [
         ("serving_default", "image_bytes", [tf.io.encode_jpeg(image).numpy()]),
         ("serving_default", "image_bytes", [tf.io.encode_png(image).numpy()]),
         ("serving_pixels", "images", image[None]),
+        ("serving_sized", "images", image[None]),
     ]
     with tf.io.TFRecordWriter(str(folder / FILE_NAME)) as writer:
         for signature, name, value in requests:

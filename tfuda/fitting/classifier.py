@@ -7,8 +7,10 @@ import keras
 
 from tfuda.backbones import Backbone
 from tfuda.backbones.own_classifier import OwnClassifier
+from tfuda.surgery.graph import all_layers
 from tfuda.surgery.rewrite import rewrite
-from tfuda.training.resize import resize_and_crop_layers
+from tfuda.training.resize import CENTER_CROP, center_crop_layer, resize_layers
+from tfuda.types import Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Classifier:
     """A model of stock layers, with its class names.
 
     Attributes:
-        stored: What `model.keras` holds: `model`, or the user's own architecture.
+        stored: What `model.keras` holds: `model` after a resizing, or the user's own architecture.
         own: For the latter, how it takes images.
     """
 
@@ -30,22 +32,27 @@ class Classifier:
         cls, front: Backbone | None, rest: keras.Model, resize_to: int, class_names: list[str]
     ) -> "Classifier":
         """Puts the resizing and the frozen `front` before the trained `rest`."""
-        return cls(_assembled(front, rest, resize_to), class_names, resize_to)
+        pixels = keras.Input((None, None, 3), name="images")
+        outputs = _classified(resize_layers(pixels, resize_to), front, rest)
+        return cls(keras.Model(pixels, outputs, name="adapted_classifier"), class_names, resize_to)
 
     @functools.cached_property
     def model(self) -> keras.Model:
-        """A float32 model of stock layers, from RGB pixels of any size to probabilities."""
-        return _assembled(None, self.own.classifier, self.resize_to) if self.own else self.stored
+        """A float32 model from RGB squares of `resize_to` pixels to probabilities."""
+        if not self.own:
+            return keras.Model(self.stored.get_layer(CENTER_CROP).input, self.stored.output)
+        squares = keras.Input((self.resize_to, self.resize_to, 3))
+        return keras.Model(squares, _classified(squares, None, self.own.classifier))
 
 
-def _assembled(front: Backbone | None, rest: keras.Model, resize_to: int) -> keras.Model:
-    if any(layer.dtype_policy.name != "float32" for layer in (rest, *rest.layers)):
-        rest = rewrite(rest, dtype="float32")
-    pixels = keras.Input((None, None, 3), name="images")
-    size = front.image_size if front else rest.input_shape[1]
-    inputs = resize_and_crop_layers(pixels, resize_to, size)
-    outputs = rest(front.model(inputs) if front else inputs)
-    model = keras.Model(pixels, outputs, name="adapted_classifier")
-    # Keras would pick XLA on a GPU, which has no antialiased resize.
-    model.compile("sgd", jit_compile=False)
-    return model
+def _classified(squares: Tensor, front: Backbone | None, rest: keras.Model) -> Tensor:
+    parts = [_in_float32(part) for part in ([front.model, rest] if front else [rest])]
+    tensor = center_crop_layer(squares.shape[1], parts[0].input_shape[1])(squares)
+    for part in parts:
+        tensor = part(tensor)
+    return tensor
+
+
+def _in_float32(model: keras.Model) -> keras.Model:
+    is_already = all(layer.dtype_policy.name == "float32" for layer in all_layers(model))
+    return model if is_already else rewrite(model, dtype="float32")

@@ -18,6 +18,7 @@ from tfuda.errors import InputError, first_line
 from tfuda.files import remove_partial_files, staged
 from tfuda.fitting.classifier import Classifier
 from tfuda.surgery.transplant import transplant
+from tfuda.training.resize import CENTER_CROP
 from tfuda.types import DomainName
 
 FORMAT_VERSION = 1
@@ -150,7 +151,7 @@ class RunFolder:
         if form := self.read_model_input():
             own = OwnClassifier(model, str(self.model), form["image_size"], form["pixel_range"])
             return Classifier(model, class_names, form["resize_to"], own)
-        return Classifier(model, class_names, model.get_layer("resize").height)
+        return Classifier(model, class_names, model.get_layer(CENTER_CROP).input.shape[1])
 
     def _load_source_weights(self, model: keras.Model) -> None:
         try:

@@ -6,8 +6,12 @@ import os
 from pathlib import Path
 from typing import Any
 
-from tfuda.export.export import EXTRAS, export_version, versions
+from tfuda.export.saved_model import EXTRAS, write_saved_model
+from tfuda.export.servable import Servable, servable_of
+from tfuda.export.versions import versions
+from tfuda.fitting.classifier import Classifier
 from tfuda.run.folder import RunFolder
+from tfuda.training.resize import resize
 from tfuda.types import DomainName
 
 _ORIGIN = "origin.json"
@@ -33,11 +37,13 @@ def publish(
     recorded: str | None = None,
     always: bool = False,
     domain: DomainName = "target",
+    classifier: Classifier | None = None,
 ) -> Path:
     """Returns the version that holds the run's model, and writes one if none does, or `always`.
 
     Args:
         recorded: The version that `metrics.json` names. Release 1 left no other trace in it.
+        classifier: The folder's, where it is still in memory.
     """
     origin = _origin(folder)
     origin["model"] += "" if domain == "target" else f":{domain}"
@@ -46,8 +52,12 @@ def publish(
         is_recorded = recorded and not stored and version.resolve() == Path(recorded).resolve()
         if is_recorded or (stored and stored.get("model") == origin["model"]):
             return version
-    model = folder.read_classifier(class_names, domain).model
-    return export_version(model, export_dir, class_names, {_ORIGIN: origin})
+    classifier = classifier or folder.read_classifier(class_names, domain)
+    return write_saved_model(as_servable(classifier), export_dir, {_ORIGIN: origin})
+
+
+def as_servable(classifier: Classifier) -> Servable:
+    return servable_of(classifier.model, classifier.class_names, resize=resize)
 
 
 def _origin(folder: RunFolder) -> dict[str, str]:

@@ -5,6 +5,8 @@ import keras
 from tfuda.surgery.graph import all_calls, all_layers, calls, is_graph
 from tfuda.types import Tensor
 
+_CONVOLUTIONS = (keras.layers.Conv2D, keras.layers.DepthwiseConv2D, keras.layers.SeparableConv2D)
+
 
 def graph_layers(model: keras.Model) -> list[keras.Layer]:
     """The layers at which `model` can be cut, in order; a nested model follows its own layers."""
@@ -44,6 +46,16 @@ def cut_points(model: keras.Model) -> list[keras.Layer]:
             points += cut_points(operation) if is_entered else [operation]
         needed |= set(map(id, outputs))
     return points
+
+
+def resizing_point(model: keras.Model) -> keras.Layer | None:
+    """In a model that takes images of any size, the first of the `cut_points` to fix their size."""
+    for layer in cut_points(model):
+        if len(layer.output.shape) != 4 or isinstance(layer, _CONVOLUTIONS):
+            break
+        if None not in cut(model, layer).output_shape[1:]:
+            return layer
+    return None
 
 
 def after(model: keras.Model, layer: keras.Layer) -> keras.Model:

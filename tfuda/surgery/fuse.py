@@ -1,6 +1,7 @@
 """Merging batch normalization into the layer before it, for fast inference."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import keras
 import numpy as np
@@ -16,7 +17,8 @@ def fuse_for_inference(model: keras.Model) -> keras.Model:
     """Returns a float32 copy of `model` whose convolutions have absorbed the norms after them.
 
     A norm stays where that would change the result: after an activation, say, or where something
-    else reads the convolution's output.
+    else reads the convolution's output. A convolution with a group for each channel, as in
+    ConvNeXt, becomes the depthwise one that every runtime has a fast kernel for.
     """
     norm_after = fusable_pairs(model)
     absorbed = set(norm_after.values())
@@ -24,7 +26,10 @@ def fuse_for_inference(model: keras.Model) -> keras.Model:
     def fuse(layer: keras.Layer) -> Replacement | None:
         if layer in absorbed:
             return Replacement(layers.Identity(name=layer.name))
-        return _absorb(layer, norm_after[layer]) if layer in norm_after else None
+        replacement = _absorb(layer, norm_after[layer]) if layer in norm_after else None
+        if _is_depthwise(layer):
+            return _as_depthwise(*replacement or (layer, layer.get_weights()))
+        return replacement
 
     return rewrite(model, fuse, dtype="float32")
 
@@ -67,6 +72,24 @@ def _reachable_graphs(model: keras.Model) -> list[keras.Model]:
     nested = [graph for graph in model.layers if is_graph(graph)]
     found = [model, *(inner for graph in nested for inner in _reachable_graphs(graph))]
     return list(dict.fromkeys(found))
+
+
+def _is_depthwise(layer: keras.Layer) -> bool:
+    return (
+        type(layer) is layers.Conv2D
+        and layer.groups > layer.kernel.shape[2] == 1
+        and layer.strides[0] == layer.strides[1]
+    )
+
+
+def _as_depthwise(grouped: keras.Layer, weights: Sequence[np.ndarray]) -> Replacement:
+    kept = ("kernel_size", "strides", "padding", "data_format", "dilation_rate", "activation")
+    depthwise = layers.DepthwiseConv2D(
+        depth_multiplier=grouped.filters // grouped.groups,
+        **{name: getattr(grouped, name) for name in (*kept, "use_bias", "name")},
+    )
+    kernel, *bias = weights
+    return Replacement(depthwise, [kernel.reshape(*kernel.shape[:2], grouped.groups, -1), *bias])
 
 
 def _absorb(linear: keras.Layer, norm: layers.BatchNormalization) -> Replacement:

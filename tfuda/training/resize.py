@@ -1,12 +1,15 @@
 """The one way in which an image gets to the network's size, in training and in serving."""
 
 import keras
+import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from tfuda.types import Tensor
 
 # The centre and the four corners, each plain and mirrored.
 VIEWS = 10
+CENTER_CROP = "center_crop"
 
 
 def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -23,11 +26,27 @@ def crop_view(images: Tensor, size: int, view: int) -> Tensor:
     return crops[:, :, ::-1] if view % 2 else crops
 
 
-def resize_and_crop_layers(pixels: Tensor, resize_to: int, size: int) -> Tensor:
-    """`resize` and the centre crop as stock Keras layers, for a model that must load without us."""
-    resizing = keras.layers.Resizing(resize_to, resize_to, antialias=True, name="resize")
-    # This layer's default of True would put the whole classifier behind it into training mode.
-    resized = resizing(pixels, training=False)
-    before = (resize_to - size) // 2
-    margins = (before, resize_to - size - before)
-    return keras.layers.Cropping2D((margins, margins), name="center_crop")(keras.ops.round(resized))
+def resize_layers(pixels: Tensor, side: int) -> Tensor:
+    """`resize` as stock Keras operations, for a model that must load without us.
+
+    It is two matrix products, because XLA and LiteRT lack the antialiased `Resizing`'s kernel.
+    """
+    for _ in ("height", "width"):
+        weights = _triangle_weights(ops.ones_like(pixels[0, :, 0, 0]), side)
+        pixels = ops.einsum("bhwc,oh->bwoc", pixels, weights)
+    return keras.layers.Reshape((side, side, 3), name="resize")(ops.round(pixels))
+
+
+def center_crop_layer(side: int, size: int) -> keras.Layer:
+    before = (side - size) // 2
+    margins = (before, side - size - before)
+    return keras.layers.Cropping2D((margins, margins), name=CENTER_CROP)
+
+
+def _triangle_weights(ones: Tensor, side: int) -> Tensor:
+    """`(side, len(ones))`: how much each old row counts in each new one."""
+    scale = ops.sum(ones) / side
+    old = ops.expand_dims(ops.cumsum(ones, axis=0) - 0.5, 0)
+    new = ops.multiply(scale, np.arange(side, dtype="float32")[:, None] + 0.5)
+    weights = ops.relu(1 - ops.abs(old - new) / ops.maximum(scale, 1))
+    return weights / ops.sum(weights, axis=1, keepdims=True)

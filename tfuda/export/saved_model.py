@@ -1,0 +1,102 @@
+"""A SavedModel for TensorFlow Serving, checked before it appears."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfuda.errors import InputError, some_of
+from tfuda.export.servable import Servable, servable_of, trial_pictures
+from tfuda.export.signatures import serving_signatures
+from tfuda.export.versions import next_version
+from tfuda.export.warmup import write_warmup_requests
+from tfuda.types import Tensor
+
+EXTRAS = "assets.extra"
+
+
+def export_saved_model(
+    model: keras.Model,
+    export_dir: str | os.PathLike,
+    class_names: Sequence[str] | None = None,
+    *,
+    preprocess: Callable[[Tensor], Tensor] | None = None,
+    image_size: int | None = None,
+) -> Path:
+    """Writes a float32 SavedModel of stock operations to `export_dir/<next integer>`.
+
+    Its signatures take JPEG or PNG `image_bytes`, or uint8 `images`, and return `probabilities`,
+    `class_ids` and `classes`. Images are resized by the model's own `Resizing` layer if it takes
+    any size, and otherwise as `keras.utils.image_dataset_from_directory` does by default.
+
+    Args:
+        model: A tfuda method, or any Keras model from grey or RGB images to class scores. Logits
+            get a softmax, and a single unit is the second of two classes.
+        export_dir: The folder that TensorFlow Serving watches.
+        class_names: By default, the class numbers.
+        preprocess: What was done to the training images, such as Keras Applications'
+            `preprocess_input`. It gets float32 pixels from 0 to 255, as a tensor.
+        image_size: Needed only for a model that takes images of any size, and does not resize.
+
+    Returns:
+        The new version's folder.
+
+    Raises:
+        ValueError: If the written model would need Python or XLA, or differs from `model`.
+    """
+    servable = servable_of(model, class_names, preprocess or tf.identity, image_size)
+    return write_saved_model(servable, Path(export_dir), {})
+
+
+def write_saved_model(servable: Servable, export_dir: Path, extras: Mapping[str, Any]) -> Path:
+    """`extras` become JSON files beside the class names."""
+    signatures = serving_signatures(servable)
+    # Tracking the Keras model instead would store every weight twice.
+    module = tf.Module()
+    module.weights = servable.variables
+    with next_version(export_dir) as (version, partial):
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, str(partial), signatures, options)
+        extra = partial / EXTRAS
+        extra.mkdir()
+        for name, content in {"class_names.json": servable.class_names, **extras}.items():
+            (extra / name).write_text(json.dumps(content))
+        write_warmup_requests(extra, servable.shape)
+        _check(partial, servable)
+    return version
+
+
+def _check(folder: Path, servable: Servable) -> None:
+    """Loads it as the server does, and sends it files that need resizing."""
+    height, width, channels = servable.shape
+    pictures = trial_pictures((height * 5 // 4, width * 4 // 3, channels))
+    config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
+    # Optimizing the graph takes longer than two images do.
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    files = [tf.io.encode_png(picture).numpy() for picture in pictures]
+    with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
+        loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
+        _refuse_what_the_server_lacks(loaded.graph_def)
+        signature = loaded.signature_def["serving_default"]
+        feeds = {signature.inputs["image_bytes"].name: files}
+        served = session.run(signature.outputs["probabilities"].name, feeds)
+    servable.check(pictures, served)
+
+
+def _refuse_what_the_server_lacks(graph: tf.compat.v1.GraphDef) -> None:
+    functions = graph.library.function
+    names = {node.op for function in functions for node in function.node_def}
+    names -= {function.signature.name for function in functions}
+    lacking = {n for n in names if re.search("PyFunc|^Xla", n) or not hasattr(tf.raw_ops, n)}
+    if any("_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b for f in functions):
+        lacking.add("a function with `jit_compile=True`")
+    if lacking:
+        raise InputError(
+            f"Stock TensorFlow Serving cannot run {some_of(sorted(lacking))}, so nothing was "
+            "written. Write that layer, or `preprocess`, with TensorFlow's or Keras's operations."
+        )
