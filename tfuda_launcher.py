@@ -5,6 +5,7 @@ module stands outside the package.
 """
 
 import contextlib
+import importlib.util
 import logging
 import os
 import signal
@@ -34,12 +35,21 @@ def prepare() -> None:
 
 def main(command: str | None = None) -> None:
     """Runs `command`, or the one that the command line names, and exits."""
-    try:
+    # The package's `__init__` is put off until a command needs TensorFlow.
+    spec = importlib.util.find_spec("tfuda")
+    assert spec and spec.loader
+    loader, package = spec.loader, importlib.util.module_from_spec(spec)
+    sys.modules.setdefault("tfuda", package)
+
+    def load_tensorflow() -> None:
         prepare()
-        from tfuda import cli
+        loader.exec_module(package)
+
+    try:
+        from tfuda.cli import main
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    sys.exit(cli.main([command, *sys.argv[1:]] if command else sys.argv[1:]))
+    sys.exit(main([command, *sys.argv[1:]] if command else sys.argv[1:], load_tensorflow))
 
 
 @contextlib.contextmanager

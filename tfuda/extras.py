@@ -5,12 +5,18 @@ from types import ModuleType
 
 from tfuda.errors import InputError, first_line
 
-_MODULES = {"hub": "keras_hub", "cv": "keras_cv"}
+_MODULES = {
+    "hub": ("keras_hub",),
+    "cv": ("keras_cv",),
+    "litert": ("ai_edge_litert.interpreter",),
+    "onnx": ("tf2onnx", "onnxruntime"),
+}
 
 
 def import_extra(extra: str, needed_for: str) -> ModuleType:
+    """Imports the extra's modules, and returns the last."""
     try:
-        return importlib.import_module(_MODULES[extra])
+        return [importlib.import_module(name) for name in _MODULES[extra]][-1]
     except ImportError as error:
         raise InputError(
             f"{needed_for} needs the `{extra}` extra ({first_line(error)}). "

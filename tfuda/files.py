@@ -13,6 +13,8 @@ import chardet
 
 from tfuda.errors import InputError
 
+MODEL_SUFFIXES = (".keras", ".h5", ".hdf5")
+
 _NEARLY_FULL_BYTES = 1 << 20
 
 

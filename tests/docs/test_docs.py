@@ -112,7 +112,7 @@ def test_every_command_parses_and_every_link_leads_somewhere(page, monkeypatch):
 
 def test_the_reference_has_each_commands_help_and_each_key_of_metrics_json(finished_run):
     assert blocks("docs/reference.md", "text") == [
-        command.describe() + "\n" for command in COMMANDS.values()
+        command.usage(name).flags + "\n" for name, command in COMMANDS.items()
     ]
     reference = (ROOT / "docs/reference.md").read_text("utf-8")
     metrics = json.loads((finished_run / "metrics.json").read_text())

@@ -11,6 +11,7 @@ import tfuda
 from tests.helpers import TINY_RUN, predictions_by_name
 from tfuda.report.summary import result_lines
 from tfuda.run.folder import RunFolder
+from tfuda.run.stored_classifier import read_classifier
 from tfuda.surgery.graph import all_layers
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -48,7 +49,7 @@ def adapt(pretrained, **settings):
 
 def served_accuracy(result):
     images, labels = stripes(2, tinted=True)
-    model = RunFolder(result["output_dir"]).read_classifier([]).model
+    model = read_classifier(RunFolder(result["output_dir"]), []).stored
     return np.mean(np.argmax(model(images.astype("float32")), axis=1) == labels)
 
 
@@ -97,7 +98,7 @@ def test_a_fine_tuned_dinov2_keeps_its_position_embeddings(workspace):
     result = tfuda.train(**TINY_RUN | given | {"method": "source_only", "augment": "none"})
     with np.load(next(Path(result["output_dir"]).glob("checkpoints/step-*.npz"))) as checkpoint:
         trained = next(array for array in checkpoint.values() if array.shape == (5, 384))
-    model = RunFolder(result["output_dir"]).read_classifier([]).model
+    model = read_classifier(RunFolder(result["output_dir"]), []).stored
     assert_allclose(next(w for w in model.weights if w.shape == (5, 384)), trained, atol=1e-6)
 
     paths = sorted(Path("target").glob("*/*"))

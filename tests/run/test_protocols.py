@@ -12,6 +12,7 @@ from tfuda.fitting import fit
 from tfuda.run.folder import RunFolder
 from tfuda.run.job import Loader
 from tfuda.run.protocols import apply_protocols, parse_classes
+from tfuda.run.stored_classifier import read_classifier
 
 NAMES = ["back_pack", "bike", "desk, lamp", "mug", "pen"]
 
@@ -120,7 +121,7 @@ def test_held_out_and_unshared_images_are_never_drawn_and_ten_crops_are_averaged
     assert result["scores"]["dev"] is not None
     assert result["mean_class_accuracy"] == np.mean([*result["per_class_accuracy"].values()])
 
-    model = RunFolder(result["output_dir"]).read_classifier([]).model
+    model = read_classifier(RunFolder(result["output_dir"]), []).stored
     network = lambda crops: model.get_layer("classifier")(model.get_layer("backbone")(crops))  # noqa: E731
     rows = read_table(f"{result['output_dir']}/predictions.csv")
     images = np.stack([load_image(Path(row["path"]).read_bytes(), 20) for row in rows])

@@ -12,6 +12,7 @@ import tfuda
 from tests.helpers import TINY_RUN, predictions_by_name, read_table, save_image
 from tfuda.data.store.decode import decode
 from tfuda.run.folder import RunFolder
+from tfuda.run.stored_classifier import read_classifier
 from tfuda.surgery.graph import all_layers
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -100,7 +101,7 @@ def test_each_method_learns_on_two_replicas(workspace, method, settings):
         **settings,
     )
     assert result["target_accuracy"] > 0.9
-    model = RunFolder(result["output_dir"]).read_classifier([]).model
+    model = read_classifier(RunFolder(result["output_dir"]), []).stored
     assert {layer.compute_dtype for layer in all_layers(model)} == {"float32"}
 
 
@@ -148,7 +149,7 @@ def test_a_finished_run_is_repeated_or_refused_but_never_changed(workspace):
 def test_a_run_with_the_published_schedules_can_be_made_longer_elsewhere(workspace):
     def weights(folder, steps):
         train(output_dir=folder, steps=steps, stretch_schedules=False)
-        return RunFolder(folder).read_classifier([]).model.get_weights()
+        return read_classifier(RunFolder(folder), []).stored.get_weights()
 
     weights("short", 6)
     with pytest.raises(ValueError, match=r"never written over.*copy short/checkpoints"):

@@ -9,12 +9,12 @@ from tfuda.backbones import dtn
 from tfuda.backbones.applications import APPLICATIONS, application_backbone
 from tfuda.backbones.backbone import Backbone
 from tfuda.backbones.hub import hub_backbone
-from tfuda.backbones.model_file import SUFFIXES
 from tfuda.backbones.own_model import own_backbone
 from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.timm import RESNETS
 from tfuda.backbones.transformers import TRANSFORMERS, transformer_backbone
 from tfuda.errors import InputError, first_line
+from tfuda.files import MODEL_SUFFIXES
 
 Kind = Literal["application", "dtn", "file", "hub"]
 
@@ -24,7 +24,7 @@ def kind_of(name: str) -> Kind:
         return "application"
     if name == "dtn":
         return "dtn"
-    if name.endswith(SUFFIXES):
+    if name.endswith(MODEL_SUFFIXES):
         return "file"
     if "://" in name:
         return "hub"

@@ -18,7 +18,6 @@ from tfuda.types import Shape, Tensor
 
 logger = logging.getLogger(__name__)
 
-SUFFIXES = (".keras", ".h5", ".hdf5")
 # The name of the layer that turns RGB to grey, which must never learn.
 GREY = "rgb_to_grey"
 LUMA = [[0.299], [0.587], [0.114]]

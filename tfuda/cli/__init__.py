@@ -1,5 +1,5 @@
 """The `tfuda` command: flags in, progress and messages out."""
 
-from tfuda.cli.commands import main
+from tfuda.cli.entry import main
 
 __all__ = ["main"]

@@ -2,10 +2,13 @@
 
 import re
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from tfuda.config.settings import Settings
 from tfuda.errors import InputError
 from tfuda.files import read_text
+
+if TYPE_CHECKING:
+    from tfuda.config.settings import Settings
 
 # Format 2 states the version of its defaults.
 FORMAT_VERSION = 2
@@ -19,7 +22,7 @@ _FLAG = re.compile(
 )
 
 
-def format_flags(settings: Settings) -> str:
+def format_flags(settings: "Settings") -> str:
     """The text of `run.flags`: every setting that applies, without the folders written to."""
     flags = [
         format_flag(*item) for item in settings.applicable().items() if item[0] not in _FOLDERS

@@ -2,22 +2,20 @@
 
 import dataclasses
 import logging
-import os
 from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from tfuda.backbones import kind_of
-from tfuda.backbones.model_file import SUFFIXES
 from tfuda.config.class_names import join_names, read_names
 from tfuda.config.defaults import is_source_free
+from tfuda.config.paths import absolute_paths
 from tfuda.config.settings import OWN_FIELDS, Settings, setting_fields
 from tfuda.data.readers import demo
-from tfuda.data.readers.find import locate
-from tfuda.data.readers.in_memory import IN_MEMORY
 from tfuda.declarations import checked, declaration_of, fields_of, suggestion
 from tfuda.errors import InputError
 from tfuda.methods import METHODS
+from tfuda.methods.cdan import MOST_CLASSES_WITHOUT_MAP
 from tfuda.training.replicas import check_batch_divides, check_xla_fits
 
 logger = logging.getLogger(__name__)
@@ -51,15 +49,20 @@ def ignored(settings: Settings) -> set[str]:
     )
 
 
-def complete(settings: Settings, image_size: int, replicas: int = 1) -> Settings:
-    """Adds and checks what depends on the backbone and the machine."""
+def complete(settings: Settings, image_size: int, replicas: int = 1, classes: int = 0) -> Settings:
+    """Adds and checks what depends on the backbone, the machine and the number of classes."""
     check_batch_divides(settings.batch_size, replicas)
     check_xla_fits(settings.xla, replicas)
     has_margin = not settings.model and kind_of(settings.backbone) in ("application", "hub")
     resize_to = settings.resize_to or (round(image_size * 8 / 7) if has_margin else image_size)
     if resize_to < image_size:
         raise InputError(f"--resize_to={resize_to} is less than the image size, {image_size}.")
-    return dataclasses.replace(settings, image_size=image_size, resize_to=resize_to)
+    parameters = dict(settings.parameters)
+    if "random_map" in parameters.keys() - settings.given.keys() and settings.defaults_version > 1:
+        parameters["random_map"] = classes > MOST_CLASSES_WITHOUT_MAP
+    return dataclasses.replace(
+        settings, image_size=image_size, resize_to=resize_to, parameters=tuple(parameters.items())
+    )
 
 
 def _resolve(given: Mapping[str, Any], droppable: Collection[str]) -> Settings:
@@ -148,46 +151,11 @@ def _with_data(values: dict[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _model_path(name: str) -> str:
-    if name.startswith(IN_MEMORY):
-        return name
-    path = os.path.abspath(os.path.expanduser(name))
-    if not os.path.exists(path):
-        raise InputError(f"--model: there is no file or folder {path}.")
-    is_exported = os.path.exists(os.path.join(path, "saved_model.pb"))
-    if is_exported or not (os.path.isdir(path) or path.endswith(SUFFIXES)):
-        raise InputError(
-            f"--model: {path} is not a .keras or .h5 file, or a run's folder. Exported models have "
-            'lost their layers; save yours with `model.save("mine.keras")`.'
-        )
-    return path
-
-
 def _with_absolute_paths(settings: Settings) -> Settings:
-    """Lets `run.flags` repeat the run from any folder."""
-
-    def absolute(path: str) -> str:
-        return os.path.abspath(os.path.expanduser(path))
-
-    def existing_file(name: str, path: str, hint: str = "") -> str:
-        if not os.path.isfile(absolute(path)):
-            raise InputError(f"--{name}: there is no file {absolute(path)}.{hint}")
-        return absolute(path)
-
-    data_dir = settings.data_dir and absolute(settings.data_dir)
-    changes: dict[str, Any] = {"data_dir": data_dir, "cache_dir": absolute(settings.cache_dir)}
-    sources = dict.fromkeys(locate(place, data_dir) for place in settings.sources)
-    changes |= {"source": "\n".join(sources) or None, "target": locate(settings.target, data_dir)}
+    changes = absolute_paths(vars(settings))
     if settings.class_names:
         changes["class_names"] = join_names(read_names(settings.class_names))
-    if settings.target_labels:
-        changes["target_labels"] = existing_file("target_labels", settings.target_labels)
-    if settings.model:
-        changes["model"] = _model_path(settings.model)
-    elif kind_of(settings.backbone) == "file":
-        changes["backbone"] = existing_file("backbone", settings.backbone)
-    weights = settings.weights or "none"
-    if weights not in ("none", "imagenet") and not weights.startswith("hf://"):
-        hint = " The other choices are imagenet, none and hf://timm/..."
-        changes["weights"] = existing_file("weights", weights, hint)
+    if not settings.model:
+        # Refuses an unknown name.
+        kind_of(settings.backbone)
     return dataclasses.replace(settings, **changes)

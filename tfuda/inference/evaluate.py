@@ -11,8 +11,8 @@ import numpy as np
 
 from tfuda.data.readers.answers import ANSWERS_HEADER, read_answers
 from tfuda.data.readers.classes import match_names
-from tfuda.data.readers.find import locate
 from tfuda.data.readers.listing import Listing
+from tfuda.data.readers.locate import locate
 from tfuda.data.store.cache import Cache
 from tfuda.declarations import declare
 from tfuda.errors import InputError

@@ -17,6 +17,7 @@ from tfuda.errors import InputError
 from tfuda.fitting.outcomes import Outcome, classify
 from tfuda.fitting.task import report_bad_images
 from tfuda.run.folder import RunFolder
+from tfuda.run.stored_classifier import read_classifier
 from tfuda.surgery.graph import calls
 
 
@@ -32,7 +33,7 @@ class OpenedRun:
     def __init__(self, path: str) -> None:
         self.folder = RunFolder(path)
         self.class_names = self.folder.read_metrics()["class_names"]
-        self._classifier = self.folder.read_classifier(self.class_names)
+        self._classifier = read_classifier(self.folder, self.class_names)
 
     def load(self, listing: Listing, cache: Cache, skip_bad_images: bool) -> Images:
         images = load_images(listing, self._classifier.resize_to, cache, "images")

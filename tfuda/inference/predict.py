@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tfuda.data.readers.find import locate
+from tfuda.data.readers.locate import locate
 from tfuda.errors import InputError
 from tfuda.inference.opened_run import OpenedRun, new_images
 from tfuda.run.folder import RunFolder

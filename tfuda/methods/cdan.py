@@ -14,6 +14,8 @@ from tfuda.methods.parts import Parts
 from tfuda.types import Tensor
 
 RANDOM_MAP_WIDTH = 1024
+# Above the papers' tasks, which have up to 65. The outer product costs 1 MB of weights a class.
+MOST_CLASSES_WITHOUT_MAP = 100
 
 
 class CDAN(DANN, name="cdan"):
@@ -34,7 +36,7 @@ class CDAN(DANN, name="cdan"):
         )
         random_map: bool = declare(
             "Show the adversary 1,024 random projections in place of the outer product, which "
-            "grows with the number of classes.",
+            f"grows with the classes. A run turns it on above {MOST_CLASSES_WITHOUT_MAP} of them.",
             False,
         )
 

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from tfuda.config.resolve import resolve
-from tfuda.data.readers.in_memory import IN_MEMORY
+from tfuda.data.readers.locate import IN_MEMORY
 from tfuda.run.folder import RunFolder
 from tfuda.run.job import Job, Loader
 from tfuda.run.objects import name_objects

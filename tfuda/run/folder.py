@@ -10,16 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import filelock
-import keras
-import numpy as np
 
-from tfuda.backbones.own_classifier import OwnClassifier
-from tfuda.errors import InputError, first_line
+from tfuda.config.flagfiles import read_flagfile
+from tfuda.errors import InputError
 from tfuda.files import remove_partial_files, staged
-from tfuda.fitting.classifier import Classifier
-from tfuda.surgery.transplant import transplant
-from tfuda.training.resize import CENTER_CROP
-from tfuda.types import DomainName
 
 FORMAT_VERSION = 1
 
@@ -40,6 +34,7 @@ class RunFolder:
         self.reference = self.path / "reference.npz"
         self.skipped = self.path / "skipped.csv"
         self.diagnostics = self.path / "diagnostics.npz"
+        self.pictures = self.path / "pictures.npz"
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
@@ -70,7 +65,7 @@ class RunFolder:
             return
         paths = [self.model, self.predictions, self.spot_check, self.skipped, self.diagnostics]
         paths += [self.report, self.tensorboard, self.model_input, self.source_weights]
-        paths += [self.to_label, self.reference]
+        paths += [self.to_label, self.reference, self.pictures]
         if self.flags.exists() and self.flags.read_bytes() != _encoded(flags):
             paths.append(self.flags)
         for path in filter(os.path.lexists, paths):
@@ -106,21 +101,6 @@ class RunFolder:
             raise InputError(f"{self.path} holds no finished run. {advice}")
         return _read_json(self.metrics, ("class_names", "settings", "fingerprints"), self.repair)
 
-    def write_classifier(self, classifier: Classifier, for_source: Classifier) -> None:
-        """Of the source's model, only the weights that differ are kept, by their positions."""
-        if own := classifier.own:
-            form = {"image_size": own.image_size, "pixel_range": own.pixel_range}
-            write_json(self.model_input, form | {"resize_to": classifier.resize_to})
-        model, other = classifier.stored, for_source.stored
-        if len(other.weights) != len(model.weights):
-            other = transplant(model, other)
-        pairs = enumerate(zip(model.get_weights(), other.get_weights(), strict=True))
-        differing = {str(i): new for i, (old, new) in pairs if not np.array_equal(old, new)}
-        with staged(self.source_weights) as partial:
-            np.savez(partial, allow_pickle=False, format_version=FORMAT_VERSION, **differing)
-        with staged(self.model) as partial:
-            model.save(partial)
-
     def read_model_input(self) -> dict[str, Any] | None:
         """How `model.keras` takes images, if it is the user's own model."""
         if not self.model_input.exists() and not (
@@ -140,29 +120,10 @@ class RunFolder:
         state = "damaged" if self.model.exists() else "missing"
         raise InputError(f"{self.model} is {state}. {self.repair}")
 
-    def read_classifier(self, class_names: list[str], domain: DomainName = "target") -> Classifier:
-        self.check_model_is_whole()
-        try:
-            model = keras.saving.load_model(self.model, compile=False, safe_mode=True)
-        except Exception as error:
-            raise InputError(f"{self.model} cannot be loaded: {first_line(error)}") from error
-        if domain == "source":
-            self._load_source_weights(model)
-        if form := self.read_model_input():
-            own = OwnClassifier(model, str(self.model), form["image_size"], form["pixel_range"])
-            return Classifier(model, class_names, form["resize_to"], own)
-        return Classifier(model, class_names, model.get_layer(CENTER_CROP).input.shape[1])
-
-    def _load_source_weights(self, model: keras.Model) -> None:
-        try:
-            with np.load(self.source_weights, allow_pickle=False) as stored:
-                for position in filter(str.isdecimal, stored):
-                    model.weights[int(position)].assign(stored[position])
-        except (EOFError, IndexError, OSError, ValueError, zipfile.BadZipFile) as error:
-            raise InputError(
-                f"{self.source_weights} is missing or damaged; the first release wrote none. "
-                f"{self.repair}"
-            ) from error
+    def read_data_dir(self) -> str | None:
+        """It is no part of the run's identity, so only `run.flags` has it."""
+        flags = read_flagfile(self.flags) if self.flags.exists() else []
+        return dict(flag.partition("=")[::2] for flag in flags).get("--data_dir")
 
     @property
     def repair(self) -> str:

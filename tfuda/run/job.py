@@ -158,10 +158,12 @@ class Job:
         self, settings: Settings, folder_named: Callable[[str], RunFolder]
     ) -> Settings:
         """The same command goes on with a run that an earlier release began."""
+        source, _ = self.loader.listings(settings)
+        classes = len(source.class_names) if source else 0
 
         def under(version: int) -> Settings:
             older = resolve_leniently({"defaults_version": version} | settings.given)
-            return complete(older, self.backbone.image_size, self.devices.replicas)
+            return complete(older, self.backbone.image_size, self.devices.replicas, classes)
 
         version = DEFAULTS_VERSION
         for older in range(1, DEFAULTS_VERSION) if self.devices.is_chief else ():

@@ -10,8 +10,9 @@ import keras
 
 from tfuda.backbones import Backbone
 from tfuda.config.class_names import join_names
-from tfuda.data.readers.in_memory import IN_MEMORY, list_in_memory
+from tfuda.data.readers.in_memory import list_in_memory
 from tfuda.data.readers.listing import Listing
+from tfuda.data.readers.locate import IN_MEMORY
 from tfuda.data.store.cache import Cache, default_cache_dir
 from tfuda.errors import InputError, first_line
 from tfuda.files import staged

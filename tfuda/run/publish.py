@@ -11,6 +11,7 @@ from tfuda.export.servable import Servable, servable_of
 from tfuda.export.versions import versions
 from tfuda.fitting.classifier import Classifier
 from tfuda.run.folder import RunFolder
+from tfuda.run.stored_classifier import read_classifier
 from tfuda.training.resize import resize
 from tfuda.types import DomainName
 
@@ -52,7 +53,7 @@ def publish(
         is_recorded = recorded and not stored and version.resolve() == Path(recorded).resolve()
         if is_recorded or (stored and stored.get("model") == origin["model"]):
             return version
-    classifier = classifier or folder.read_classifier(class_names, domain)
+    classifier = classifier or read_classifier(folder, class_names, domain)
     return write_saved_model(as_servable(classifier), export_dir, {_ORIGIN: origin})
 
 

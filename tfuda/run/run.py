@@ -24,6 +24,7 @@ from tfuda.run.job import Job, Loader
 from tfuda.run.objects import name_objects
 from tfuda.run.publish import default_export_dir, publish
 from tfuda.run.reference import write_reference
+from tfuda.run.stored_classifier import write_classifier
 from tfuda.run.tables import (
     draw_spot_check,
     write_predictions,
@@ -101,9 +102,8 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
         choice = job.train()
     model = choice.model
     if job.devices.is_chief:
-        folder.write_classifier(
-            model.classifier(settings.resize_to), model.classifier(settings.resize_to, "source")
-        )
+        classifier = model.classifier(settings.resize_to)
+        write_classifier(folder, classifier, model.classifier(settings.resize_to, "source"))
     with _timed(timings, "baseline"):
         baseline = baseline_of(choice, job.plan, job.inputs, job.workplace())
     if not job.devices.is_chief:
@@ -122,7 +122,7 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
         scores = scoring.score(choice, baseline, key, drawn, settings.ten_crop)
         write_spot_check(folder.spot_check, scores["spot_check"])
     with _timed(timings, "export"):
-        version = _publish(job, task.class_names)
+        version = _publish(job, task.class_names, classifier=classifier)
     details = {
         "skipped_images": [path for path, _ in skipped],
         "saved_model": os.path.abspath(version),
@@ -132,9 +132,9 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
     write_json(folder.metrics, model.headline | scores | details | job.identity)
 
 
-def _publish(job: Job, class_names: list[str], recorded: str | None = None) -> Path:
+def _publish(job: Job, class_names: list[str], **known: Any) -> Path:
     export_dir = job.settings.export_dir or default_export_dir(job.folder, class_names)
-    return publish(job.folder, class_names, Path(export_dir).expanduser(), recorded=recorded)
+    return publish(job.folder, class_names, Path(export_dir).expanduser(), **known)
 
 
 def _with_report_and_export(job: Job) -> dict[str, Any]:
@@ -142,7 +142,7 @@ def _with_report_and_export(job: Job) -> dict[str, Any]:
     folder = job.folder
     metrics = folder.read_metrics()
     folder.check_model_is_whole()
-    saved_model = _publish(job, metrics["class_names"], metrics["saved_model"])
+    saved_model = _publish(job, metrics["class_names"], recorded=metrics["saved_model"])
     if not folder.report.exists():
         try:
             from tfuda.report.page import write_report

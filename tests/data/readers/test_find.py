@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from tests.helpers import save_image
 from tfuda.data.readers import list_files, listing, manifests
 from tfuda.data.readers.classes import match_classes
-from tfuda.data.readers.find import find_images, locate
+from tfuda.data.readers.find import find_images
+from tfuda.data.readers.locate import locate
 from tfuda.data.store.images import load_images
 from tfuda.errors import InputError
 

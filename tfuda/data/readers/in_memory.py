@@ -24,10 +24,6 @@ from tfuda.files import naming_a_full_disk
 _MAKE_IT_FINITE = "Pass a dataset that gives each image once: remove `.repeat()`, or use `.take()`."
 
 
-# What stands before the name of such a domain in a run's settings.
-IN_MEMORY = "memory:"
-
-
 def list_in_memory(data: Any, name: str, cache: Cache) -> Listing:
     """Lists images, `(images, labels)`, `{"image": ..., "label": ...}`, or a dataset of those.
 

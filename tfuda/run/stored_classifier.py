@@ -1,0 +1,59 @@
+"""A run's `model.keras`, and the files that go with it."""
+
+import zipfile
+
+import keras
+import numpy as np
+
+from tfuda.backbones.own_classifier import OwnClassifier
+from tfuda.errors import InputError, first_line
+from tfuda.files import staged
+from tfuda.fitting.classifier import Classifier
+from tfuda.run.folder import FORMAT_VERSION, RunFolder, write_json
+from tfuda.surgery.transplant import transplant
+from tfuda.training.resize import CENTER_CROP
+from tfuda.types import DomainName
+
+
+def write_classifier(folder: RunFolder, classifier: Classifier, for_source: Classifier) -> None:
+    """Of the source's model, only the weights that differ are kept, by their positions."""
+    if own := classifier.own:
+        form = {"image_size": own.image_size, "pixel_range": own.pixel_range}
+        write_json(folder.model_input, form | {"resize_to": classifier.resize_to})
+    model, other = classifier.stored, for_source.stored
+    if len(other.weights) != len(model.weights):
+        other = transplant(model, other)
+    pairs = enumerate(zip(model.get_weights(), other.get_weights(), strict=True))
+    differing = {str(i): new for i, (old, new) in pairs if not np.array_equal(old, new)}
+    with staged(folder.source_weights) as partial:
+        np.savez(partial, allow_pickle=False, format_version=FORMAT_VERSION, **differing)
+    with staged(folder.model) as partial:
+        model.save(partial)
+
+
+def read_classifier(
+    folder: RunFolder, class_names: list[str], domain: DomainName = "target"
+) -> Classifier:
+    folder.check_model_is_whole()
+    try:
+        model = keras.saving.load_model(folder.model, compile=False, safe_mode=True)
+    except Exception as error:
+        raise InputError(f"{folder.model} cannot be loaded: {first_line(error)}") from error
+    if domain == "source":
+        _load_source_weights(folder, model)
+    if form := folder.read_model_input():
+        own = OwnClassifier(model, str(folder.model), form["image_size"], form["pixel_range"])
+        return Classifier(model, class_names, form["resize_to"], own)
+    return Classifier(model, class_names, model.get_layer(CENTER_CROP).input.shape[1])
+
+
+def _load_source_weights(folder: RunFolder, model: keras.Model) -> None:
+    try:
+        with np.load(folder.source_weights, allow_pickle=False) as stored:
+            for position in filter(str.isdecimal, stored):
+                model.weights[int(position)].assign(stored[position])
+    except (EOFError, IndexError, OSError, ValueError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{folder.source_weights} is missing or damaged; the first release wrote none. "
+            f"{folder.repair}"
+        ) from error
