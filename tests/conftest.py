@@ -109,7 +109,7 @@ def finished_run(originals, tmp_path_factory):
 @pytest.fixture
 def no_report(monkeypatch):
     """Saves the seconds that drawing takes, in tests that are about something else."""
-    monkeypatch.setattr("tfuda.report.page.write_report", lambda *arguments: None)
+    monkeypatch.setattr("tfuda.report.run_page.write_report", lambda *arguments: None)
 
 
 @pytest.fixture

@@ -108,7 +108,7 @@ def test_the_winner_is_the_model_that_is_kept_explained_and_verified(
     assert f"{gain:+.1f} points" in tfuda_command("verify", "--run=run")[1]
 
     # Neither the candidates before it nor the target's labels leave a trace in the winner.
-    monkeypatch.setattr("tfuda.report.page.write_report", lambda *arguments: None)
+    monkeypatch.setattr("tfuda.report.run_page.write_report", lambda *arguments: None)
     Path("flat").mkdir()
     for path in Path("target").glob("*/*"):
         shutil.copy(path, "flat")

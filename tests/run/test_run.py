@@ -166,7 +166,7 @@ def test_a_folder_of_the_users_own_files_is_not_written_over(workspace):
 
 
 def test_a_failure_to_draw_loses_no_model(workspace, monkeypatch, caplog):
-    monkeypatch.setattr("tfuda.report.page.write_report", lambda *arguments: 1 / 0)
+    monkeypatch.setattr("tfuda.report.run_page.write_report", lambda *arguments: 1 / 0)
     result = train()
     assert "report could not be drawn" in caplog.text
     assert Path(result["saved_model"], "saved_model.pb").exists()

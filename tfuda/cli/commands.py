@@ -22,6 +22,7 @@ from tfuda.inference.predict import predict
 from tfuda.inference.verify import verify
 from tfuda.report.summary import result_lines, warnings_about
 from tfuda.run.folder import RunFolder
+from tfuda.run.reporting import draw_report
 from tfuda.run.run import run
 
 # 1 is an error, and by convention 2 is one of usage.
@@ -44,6 +45,11 @@ class _VerifyFlags:
 
 
 @dataclasses.dataclass(frozen=True)
+class _ReportFlags:
+    run: str = declare("The folder of a finished run. Its report.html is replaced.")
+
+
+@dataclasses.dataclass(frozen=True)
 class _PluginFlags:
     plugin: list = declare(
         "A Python file to run, whose methods --method can then name. It may be repeated, and must "
@@ -62,7 +68,7 @@ def _train(given: dict[str, Any], from_flagfile: set[str]) -> None:
     if not folder.report.exists():
         del places["Report"]
     if result.get("spot_check"):
-        places["Spot check"] = f"fill in {folder.spot_check}, then run tfuda verify"
+        places["Spot check"] = f"label it in the report or in {folder.spot_check}, for tfuda verify"
     if folder.to_label.exists():
         places["To improve it"] = (
             f"label the top of {folder.to_label}, and pass it as --target_labels"
@@ -88,6 +94,11 @@ def _evaluate(given: dict[str, Any], from_flagfile: set[str]) -> int:
 
 def _verify(given: dict[str, Any], from_flagfile: set[str]) -> None:
     print("\n".join(verify(**given).lines()))
+
+
+def _report(given: dict[str, Any], from_flagfile: set[str]) -> None:
+    draw_report(folder := RunFolder(given["run"]))
+    print(printable(f"Report: {folder.report}"))
 
 
 def _benchmark(given: dict[str, Any], from_flagfile: set[str]) -> None:
@@ -148,6 +159,9 @@ COMMANDS = {
         _flags(_VerifyFlags),
         _verify,
         ("run",),
+    ),
+    "report": Command(
+        "Draw a finished run's report again.", _flags(_ReportFlags), _report, ("run",)
     ),
     "benchmark": Command(
         "Tabulate tasks x methods x norms x seeds. It takes train's flags too.",

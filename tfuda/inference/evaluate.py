@@ -18,11 +18,15 @@ from tfuda.declarations import declare
 from tfuda.errors import InputError
 from tfuda.evaluation import reliability
 from tfuda.evaluation.drift import drifted
-from tfuda.evaluation.gain import gain_of
+from tfuda.evaluation.gain import Gain, gain_of
 from tfuda.fitting.outcomes import Outcome
 from tfuda.inference.opened_run import OpenedRun, new_images
 from tfuda.inference.predict import check_output
+from tfuda.report.album import SHEET_SIZE, Album, short_paths
+from tfuda.report.evaluation_page import MARK, Findings, write_evaluation
+from tfuda.report.mistakes import Predictions, shown_positions
 from tfuda.run.reference import describe_images, read_reference
+from tfuda.run.reporting import read_album
 from tfuda.run.tables import write_predictions, write_table
 from tfuda.run.target_classes import UNKNOWN
 
@@ -53,6 +57,7 @@ class Request:
         f"A new CSV file for up to {_DRAWN_IMAGES} of the images in random order, to label."
     )
     output: str | None = declare("A CSV file for the predictions, calibrated if labels allow it.")
+    report: str | None = declare("An HTML file for the findings, in which you can also label.")
     data_dir: str | None = declare("The folder that --images and a list's paths are relative to.")
     skip_bad_images: bool = declare("Go on without images that cannot be read.", False)
 
@@ -96,9 +101,18 @@ def evaluate(request: Request) -> Evaluation:
             numbers = [names.index(name) for name in match_names(names, rival.class_names).values()]
             rival_classes = np.array(numbers)[other.classify().classes[order]]
             is_scored &= ~other.was_trained_on[order]
-    if trained_on := int(np.sum(~is_scored & (labels >= 0))):
-        lines.append(f"Left out {trained_on:,} labelled images that training was given.")
-    labels = np.where(is_scored, labels, -1)
+        if trained_on := int(np.sum(~is_scored & (labels >= 0))):
+            lines.append(f"Left out {trained_on:,} labelled images that training was given.")
+        labels = np.where(is_scored, labels, -1)
+        shown = Predictions(
+            [*names, "none of the classes"],
+            outcome.classes,
+            outcome.confidence,
+            labels,
+            rival_classes if rival else None,
+            "The other run",
+        )
+        album = _album(listing, seen, shown, is_scored) if request.report else None
 
     confidence, is_right = outcome.confidence[labels >= 0], (outcome.classes == labels)[labels >= 0]
     if len(is_right):
@@ -117,10 +131,30 @@ def evaluate(request: Request) -> Evaluation:
             f"Confidence is not calibrated, which takes {reliability.FEWEST_TO_CALIBRATE} labels. "
             "It may be far above the accuracy."
         )
+    gain = None
     if rival and is_scored.any():
-        lines.append(_comparison(*(x[is_scored] for x in (outcome.classes, rival_classes, labels))))
+        line, gain = _comparison(*(x[is_scored] for x in (outcome.classes, rival_classes, labels)))
+        lines.append(line)
+    lines.append(drift_line)
     _write_files(request, seen, outcome, is_scored)
-    return Evaluation([*lines, drift_line], has_drifted)
+    if request.report and album:
+        own, against = run.folder.path.resolve(), rival.folder.path.resolve() if rival else None
+        found = Findings(own, location, request.data_dir, against, lines, has_drifted, gain)
+        earlier, path = read_album(run.folder) or Album(), Path(request.report).expanduser()
+        album = dataclasses.replace(album, examples=earlier.examples)
+        write_evaluation(path, found, shown, run.class_names, album, earlier)
+        lines = [*lines, f"Report: {path}"]
+    return Evaluation(lines, bool(has_drifted))
+
+
+def _album(listing: Listing, seen: _Seen, shown: Predictions, is_scored: np.ndarray) -> Album:
+    sample = np.flatnonzero(is_scored)[:SHEET_SIZE]
+    return Album.of_target(
+        lambda position: listing.content(seen.images.indices[position]),
+        short_paths(seen.paths),
+        {"sample": sample},
+        shown_positions(shown, sample),
+    )
 
 
 def _check_files(request: Request, run: OpenedRun, location: str) -> None:
@@ -128,6 +162,10 @@ def _check_files(request: Request, run: OpenedRun, location: str) -> None:
         check_output(Path(request.output).expanduser(), run.folder, location)
     if request.draw and Path(request.draw).expanduser().exists():
         raise InputError(f"--draw={request.draw} exists, and may hold answers. Name a new file.")
+    if request.report and (page := Path(request.report).expanduser()).exists():
+        with page.open("rb") as file:
+            if MARK not in file.read(1000):
+                raise InputError(f"--report={page} is another file. Name a new one.")
     chosen = (run.folder.to_label.stem, run.folder.spot_check.stem)
     if request.labels and Path(request.labels).stem.startswith(chosen):
         logger.warning(
@@ -160,12 +198,12 @@ def _labels(request: Request, listing: Listing, seen: _Seen, names: list[str]) -
     return labels
 
 
-def _drift(seen: _Seen, outcome: Outcome) -> tuple[str, bool]:
+def _drift(seen: _Seen, outcome: Outcome) -> tuple[str, bool | None]:
     if seen.reference is None:
-        return f"Drift is not tested: the run has no reference.npz. {seen.run.folder.repair}", False
+        return f"Drift is not tested: the run has no reference.npz. {seen.run.folder.repair}", None
     before = seen.reference.descriptions
     if min(len(seen.images), len(before["appearance"])) < _FEWEST_FOR_DRIFT:
-        return f"Drift is not tested: it takes {_FEWEST_FOR_DRIFT} images, old and new.", False
+        return f"Drift is not tested: it takes {_FEWEST_FOR_DRIFT} images, old and new.", None
     now = describe_images(seen.images, outcome.features if "features" in before else None)
     if found := " and in ".join(_DIFFERENCES[name] for name in drifted(before, now)):
         line = f"Drift: the images differ from those that the run adapted to, in {found}."
@@ -197,19 +235,24 @@ def _with_labels(
         )
 
 
-def _comparison(classes: np.ndarray, rival_classes: np.ndarray, labels: np.ndarray) -> str:
+def _comparison(
+    classes: np.ndarray, rival_classes: np.ndarray, labels: np.ndarray
+) -> tuple[str, Gain | None]:
     differ = classes != rival_classes
     line = f"The two runs disagree on {differ.mean():.1%} of the images."
     if not np.any(differ & (labels >= 0)):
-        return line + " None of those has a label to show which is right." * bool(differ.any())
-    estimate, low, high = (100 * share for share in gain_of(classes, rival_classes, labels))
+        return line + " None of those has a label to show which is right." * bool(
+            differ.any()
+        ), None
+    gain = gain_of(classes, rival_classes, labels)
+    estimate, low, high = (100 * share for share in gain)
     conclusion = f"--{'run' if low > 0 else 'against'} is better."
     if low <= 0 <= high:
         conclusion = "That does not show which is better."
     return (
         f"{line} Gain of --run over --against: {estimate:+.1f} points (95% interval {low:+.1f} to "
         f"{high:+.1f}). {conclusion}"
-    )
+    ), gain
 
 
 def _write_files(request: Request, seen: _Seen, outcome: Outcome, is_scored: np.ndarray) -> None:

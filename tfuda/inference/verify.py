@@ -9,6 +9,7 @@ from tfuda.data.readers.answers import (
     answered_rows,
     as_integer,
     class_of,
+    ends_with,
     plain,
 )
 from tfuda.errors import InputError
@@ -73,10 +74,10 @@ def _read_answers(path: Path, images: list[dict[str, Any]], class_names: list[st
 def _index_of(number: str, image_path: str, images: list[dict[str, Any]], origin: Path) -> int:
     indices = range(len(images))
     numbered = [index for index in indices if as_integer(number) == str(index + 1)]
-    found = [index for index in indices if images[index]["path"] == image_path] or [
+    found = [index for index in indices if ends_with(images[index]["path"], image_path)] or [
         index
         for index in (numbered if number else indices)
-        if not image_path or plain(images[index]["path"]) == plain(image_path)
+        if not image_path or ends_with(images[index]["path"], image_path, plain)
     ]
     if len(found) > 1:
         found = [index for index in found if index in numbered]

@@ -1,1 +1,1 @@
-"""A run's self-contained HTML report."""
+"""Results in plain words, and the self-contained HTML pages of a run and of an evaluation."""

@@ -1,33 +1,38 @@
-"""The report's figures, each drawn from the arrays of `diagnostics.npz`."""
+"""The report's figures, from the arrays of `diagnostics.npz`. A panel fits a phone's width."""
 
-from collections.abc import Mapping, Sequence
+import io
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.manifold import TSNE
 
+from tfuda.report.album import data_url
 from tfuda.types import DOMAINS
 
 Arrays = Mapping[str, np.ndarray]
+# A title and a data URL.
+Panel = tuple[str, str]
 
-STYLE: dict[Any, Any] = {
+_STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
-    "axes.titlesize": 11,
-    "figure.constrained_layout.use": True,
-    "font.size": 9,
+    "font.size": 10,
     "legend.frameon": False,
-    # Class names are text: no formulas, and drawn by the browser, which has every script's font.
     "svg.fonttype": "none",
     "text.parse_math": False,
 }
-
-_WIDTH = 10
 _COLOURS = {"source": "#0072b2", "target": "#d55e00"}
-_MODELS = {"baseline": "Before", "adapted": "After"}
-_MOST_CONFUSED_CLASSES = 40
+_CLASS_COLOURS = (
+    *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
+    *("#8c564b", "#e377c2", "#222222", "#bcbd22", "#17becf"),
+)
+_OTHER_CLASSES = "#cfd4da"
+_EMBEDDED_IMAGES = 300
 _CURVE_PANELS = {
     "Loss": {"loss": "total", "transfer_loss": "transfer"},
     "Accuracy": {"source_accuracy": "source", "adversary_accuracy": "adversary"},
@@ -36,141 +41,128 @@ _CURVE_PANELS = {
 }
 
 
-def training_curves(arrays: Arrays) -> Figure | None:
-    if "curve_step" not in arrays:
-        return None
-    panels = {
-        title: drawn
-        for title, curves in _CURVE_PANELS.items()
-        if (drawn := {name: label for name, label in curves.items() if f"curve_{name}" in arrays})
-    }
-    figure = Figure((_WIDTH, 2.6))
-    steps = arrays["curve_step"]
-    for axes, (title, curves) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        for (name, label), plain in zip(curves.items(), ("#333333", "#009e73"), strict=False):
-            style = ".-" if len(steps) < 20 else "-"
-            colour = _COLOURS.get(label, plain)
-            axes.plot(
-                steps, arrays[f"curve_{name}"], style, color=colour, label=label, linewidth=1.2
-            )
-        axes.set(title=title, xlabel="step")
-        axes.legend()
-    return figure
+def draw_all(arrays: Arrays, class_names: Sequence[str], is_compared: bool) -> dict[str, Any]:
+    """Lists of panels, and the t-SNE's legends as names with colours."""
+    models = {"baseline": "Before", "adapted": "After"} if is_compared else {"adapted": "The model"}
+    domains = [domain for domain in DOMAINS if len(arrays[f"adapted_{domain}_features"])]
+    # More colours than these cannot be told apart.
+    counts = np.bincount(arrays["adapted_classes"], minlength=len(class_names))
+    coloured = np.sort(np.argsort(-counts, kind="stable")[: len(_CLASS_COLOURS)])
+    palette = np.full(len(class_names), _OTHER_CLASSES)
+    palette[coloured] = _CLASS_COLOURS[: len(coloured)]
+    legend = [(class_names[k], palette[k]) for k in coloured]
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+        maps = [_embedding(arrays, *model, domains, palette) for model in models.items()]
+        return {
+            "by_domain": [by_domain for by_domain, _ in maps],
+            "by_class": [by_class for _, by_class in maps],
+            "domain_legend": [(domain, _COLOURS[domain]) for domain in domains],
+            "class_legend": legend
+            + [("other classes", _OTHER_CLASSES)] * (len(legend) < len(counts)),
+            "norms": [_feature_norms(arrays, *model, domains) for model in models.items()],
+            "alphas": list(_alphas(arrays)),
+            "channels": list(_channels(arrays)),
+            "curves": list(_training_curves(arrays)),
+        }
 
 
-def feature_norms(arrays: Arrays) -> Figure:
-    figure = Figure((_WIDTH, 2.6))
-    for axes, (model, title) in zip(figure.subplots(1, 2), _MODELS.items(), strict=True):
-        norms = {d: np.linalg.norm(arrays[f"{model}_{d}_features"], axis=1) for d in DOMAINS}
-        norms = {domain: values for domain, values in norms.items() if len(values)}
-        bins = np.linspace(0, 1.05 * max(map(np.max, norms.values())) + 1e-6, 61)
-        for domain, values in norms.items():
-            label = f"{domain}, mean {values.mean():.1f}"
-            axes.hist(values, bins, density=True, color=_COLOURS[domain], alpha=0.6, label=label)
-        axes.set(title=title, xlabel="feature norm", yticks=[])
-        axes.legend()
-    return figure
+def _training_curves(arrays: Arrays) -> Iterator[Panel]:
+    for title, curves in _CURVE_PANELS.items():
+        if drawn := [(name, label) for name, label in curves.items() if f"curve_{name}" in arrays]:
+            axes, steps = _axes(xlabel="step"), arrays["curve_step"]
+            for (name, label), plain in zip(drawn, ("#333333", "#009e73"), strict=False):
+                style, colour = ".-" if len(steps) < 20 else "-", _COLOURS.get(label, plain)
+                axes.plot(steps, arrays[f"curve_{name}"], style, color=colour, label=label, lw=1.2)
+            axes.legend()
+            yield title, _url(axes)
 
 
-def embeddings(arrays: Arrays, num_classes: int) -> Figure:
-    """t-SNE of each model's features. The target is coloured by predicted class, not by label."""
-    figure = Figure((_WIDTH, 7.6))
-    palette = class_palette(num_classes)
-    for column, (model, title) in zip(figure.subplots(2, 2).T, _MODELS.items(), strict=True):
-        source, target = (arrays[f"{model}_{domain}_features"] for domain in DOMAINS)
-        points = np.split(_embed(np.concatenate([source, target])), [len(source)])
-        classes = arrays["source_labels"], arrays[f"{model}_classes"][: len(target)]
-        for domain, where, labels, marker in zip(DOMAINS, points, classes, "ox", strict=True):
-            if not len(where):
-                continue
-            look = {"s": 10, "alpha": 0.7, "linewidths": 0.8 * (marker == "x"), "marker": marker}
-            column[0].scatter(*where.T, color=_COLOURS[domain], label=domain, **look)
-            column[1].scatter(*where.T, color=palette[labels], **look)
-        for axes, by in zip(column, ("domain", "class"), strict=True):
-            axes.set(title=f"{title}, by {by}", xticks=[], yticks=[])
-            axes.spines[:].set(visible=True, color="#cccccc")
-    figure.axes[0].legend(markerscale=2)
-    return figure
+def _feature_norms(arrays: Arrays, model: str, title: str, domains: Sequence[str]) -> Panel:
+    axes = _axes(xlabel="feature norm", yticks=[])
+    norms = {d: np.linalg.norm(arrays[f"{model}_{d}_features"], axis=1) for d in domains}
+    bins = np.linspace(0, 1.05 * max(map(np.max, norms.values())) + 1e-6, 51)
+    for domain, values in norms.items():
+        label, (heights, _) = f"{domain}, mean {values.mean():.1f}", np.histogram(values, bins)
+        look: dict[str, Any] = {"fill": True, "color": _COLOURS[domain], "alpha": 0.6}
+        axes.stairs(heights / len(values), bins, label=label, **look)
+    axes.legend()
+    return title, _url(axes)
 
 
-def alphas(arrays: Arrays) -> Figure | None:
-    names = arrays["alpha_layers"].tolist()
-    if not names:
-        return None
-    values = [arrays[f"alpha_{index}"] for index in range(len(names))]
-    figure = Figure((_WIDTH, 2.6))
-    axes = figure.subplots()
-    if len(names) == 1:
-        axes.hist(values[0], 60, range=(0, values[0].max() * 1.05), color=_COLOURS["source"])
-        axes.set(xlabel=f"alpha in {names[0]}", ylabel="channels")
-        return figure
-    axes.axhline(1, color="#cccccc", linewidth=1)
-    axes.boxplot(values, whis=(0, 100), medianprops={"color": _COLOURS["target"]})
-    every = range(0, len(names), len(names) // 6 + 1)
-    axes.set_xticks([index + 1 for index in every], [names[index][-20:] for index in every])
-    axes.set(xlabel="TransNorm layers, from input to output", ylabel="alpha")
-    return figure
+def _embedding(
+    arrays: Arrays, model: str, title: str, domains: Sequence[str], palette: np.ndarray
+) -> tuple[Panel, Panel]:
+    """t-SNE, by domain and by class. The target has its predicted classes, not its labels."""
+    features = [arrays[f"{model}_{domain}_features"][:_EMBEDDED_IMAGES] for domain in domains]
+    points = np.split(_embed(np.concatenate(features)), [len(features[0])])
+    classes = {"source": arrays["source_labels"], "target": arrays[f"{model}_classes"]}
+    by_domain, by_class = (_axes(height=3.2) for _ in range(2))
+    for domain, where in zip(domains, points, strict=False):
+        marker = "o" if domain == "source" else "x"
+        look: dict[str, Any] = {"s": 14, "linewidths": float(marker == "x"), "marker": marker}
+        by_domain.scatter(*where.T, color=_COLOURS[domain], alpha=0.7, **look)
+        by_class.scatter(*where.T, color=palette[classes[domain][: len(where)]], **look)
+    for axes in (by_domain, by_class):
+        axes.set_position((0, 0, 1, 1))
+        axes.set_axis_off()
+    return (title, _url(by_domain, "png")), (title, _url(by_class, "png"))
 
 
-def channels(arrays: Arrays) -> Figure | None:
+def _alphas(arrays: Arrays) -> Iterator[Panel]:
+    values = [arrays[f"alpha_{index}"] for index in range(len(arrays["alpha_layers"]))]
+    if len(values) == 1:
+        axes = _axes(xlabel="alpha", ylabel="channels")
+        heights, bins = np.histogram(values[0], 50, (0, values[0].max() * 1.05))
+        axes.stairs(heights, bins, fill=True, color=_COLOURS["source"])
+        yield f"In {arrays['alpha_layers'][0]}", _url(axes)
+    elif values:
+        axes, numbers = _axes(xlabel="layer, from input to output"), range(1, len(values) + 1)
+        low, lower, upper, high = np.transpose([np.percentile(v, (0, 25, 75, 100)) for v in values])
+        axes.vlines(numbers, low, high, _COLOURS["source"], lw=0.7)
+        axes.vlines(numbers, lower, upper, _COLOURS["source"], lw=3)
+        axes.locator_params("x", integer=True)
+        yield "Each layer's range, and its middle half", _url(axes)
+
+
+def _channels(arrays: Arrays) -> Iterator[Panel]:
     if "channel_maps" not in arrays:
-        return None
+        return
     maps, count = arrays["channel_maps"], len(arrays["channel_numbers"])
-    figure = Figure((_WIDTH, 1.45 * len(maps) + 0.6))
-    grid = figure.subplots(
-        len(maps), count + 1, squeeze=False, subplot_kw={"xticks": [], "yticks": []}
-    )
-    for row, image, responses, domain in zip(
-        grid, arrays["channel_images"], maps, arrays["channel_domains"], strict=True
-    ):
+    for end, columns in zip(("most", "least"), np.array_split(range(count), 2), strict=True):
+        figure = Figure((4.2, len(maps) + 0.3), layout="constrained")
+        grid = figure.subplots(len(maps), len(columns) + 1, squeeze=False)
         frame = {"extent": (0, 1, 0, 1), "interpolation": "bilinear"}
-        row[0].imshow(image, **frame)
-        row[0].set_ylabel(domain)
-        for axes, response in zip(row[1:], responses, strict=True):
-            axes.imshow(image.mean(axis=-1), cmap="gray", **frame)
-            axes.imshow(response, cmap="inferno", alpha=0.7, **frame)
-    for index, axes in enumerate(grid[0, 1:]):
-        end = "most" if index < count // 2 else "least"
-        number, alpha = arrays["channel_numbers"][index], arrays["channel_alphas"][index]
-        axes.set_title(f"{end}: channel {number}\nalpha {alpha:.2f}", fontsize=9)
-    return figure
+        for row, image, responses, domain in zip(
+            grid, arrays["channel_images"], maps, arrays["channel_domains"], strict=True
+        ):
+            row[0].imshow(image, **frame)
+            row[0].set_ylabel(domain)
+            for axes, response in zip(row[1:], responses[columns], strict=True):
+                axes.imshow(image.mean(axis=-1), cmap="gray", **frame)
+                axes.imshow(response, cmap="inferno", alpha=0.7, **frame)
+        for axes in grid.flat:
+            axes.set(xticks=[], yticks=[])
+        for axes, alpha in zip(grid[0, 1:], arrays["channel_alphas"][columns], strict=True):
+            axes.set_title(f"alpha {alpha:.2f}", fontsize=10)
+        yield f"The {end} transferable of {arrays['channel_layer']}", _url(grid[0, 0], "jpeg")
 
 
-def confusion(arrays: Arrays, class_names: Sequence[str]) -> Figure | None:
-    """Each true class's predictions as shares; of many classes, those most often confused."""
-    labelled = arrays["target_labels"] >= 0
-    if not labelled.any():
-        return None
-    labels, predicted = arrays["target_labels"][labelled], arrays["adapted_classes"][labelled]
-    wrong = labels != predicted
-    mix_ups = np.bincount(np.r_[labels[wrong], predicted[wrong]], minlength=len(class_names))
-    shown = np.sort(np.argsort(-mix_ups, kind="stable")[:_MOST_CONFUSED_CLASSES])
-    rows = [np.bincount(predicted[labels == label], minlength=len(class_names)) for label in shown]
-    counts = np.array(rows)
-    shares = counts[:, shown] / np.maximum(counts.sum(axis=1, keepdims=True), 1)
-
-    side = 4 + len(shown) / 8
-    figure = Figure((side + 0.8, side))
-    axes = figure.subplots()
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
-    names = ["".join(filter(str.isprintable, class_names[index]))[:24] for index in shown]
-    axes.set_xticks(range(len(names)), names, rotation=90 * (max(map(len, names)) > 2))
-    axes.set_yticks(range(len(names)), names)
-    axes.set(xlabel="predicted", ylabel="true")
-    figure.colorbar(image, shrink=0.6, label="share of the true class")
-    return figure
+def _axes(height: float = 2.4, **settings: Any) -> Axes:
+    # Fixed margins, because finding the best ones takes longer than drawing.
+    return Figure((4.2, height)).add_axes((0.15, 0.2, 0.82, 0.76), **settings)
 
 
-def class_palette(count: int) -> np.ndarray:
-    maps = ["tab10"] if count <= 10 else ["tab20", "tab20b", "tab20c"]
-    colours = np.concatenate([matplotlib.colormaps[name](range(20)) for name in maps])
-    return colours[np.arange(count) % len(colours)]
+def _url(axes: Axes, kind: str = "svg") -> str:
+    figure, file = axes.get_figure(), io.BytesIO()
+    assert isinstance(figure, Figure)
+    figure.savefig(file, format=kind, dpi=150, transparent=kind != "jpeg")
+    return data_url(file.getvalue(), "svg+xml" if kind == "svg" else kind)
 
 
 def _embed(features: np.ndarray) -> np.ndarray:
     # t-SNE fails where all the points coincide, as they do for a dead network.
     jitter = np.random.default_rng(0).normal(0, 1e-6, (len(features), max(features.shape[1], 2)))
     perplexity = min(30, (len(features) - 1) / 3)
-    return TSNE(perplexity=perplexity, max_iter=500, random_state=0).fit_transform(
+    return TSNE(perplexity=perplexity, max_iter=400, angle=0.8, random_state=0).fit_transform(
         features + jitter
     )

@@ -1,115 +1,47 @@
-"""Putting the report together: one HTML file, with every picture inside it."""
+"""Filling a template: one HTML file, with its style, script and pictures inside it."""
 
 import base64
-import io
-import warnings
+import hashlib
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib
-import numpy as np
-from matplotlib.figure import Figure
-from PIL import Image
 
 from tfuda.files import staged
-from tfuda.methods.shares import class_shares
-from tfuda.report import figures, summary
-from tfuda.report.figures import Arrays
-from tfuda.report.summary import Metrics
+from tfuda.report import mistakes, summary
+from tfuda.report.album import Album
+from tfuda.report.mistakes import Predictions
 
+_FOLDER = Path(__file__).with_name("templates")
 _TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("tfuda", "report"),
+    loader=jinja2.FileSystemLoader(_FOLDER),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters["percent"] = lambda share: "n/a" if share is None else f"{share:.1%}"
-_TEMPLATES.filters["decimal"] = lambda value: "n/a" if value is None else f"{value:.2f}"
-_TEMPLATES.filters["count"] = "{:,}".format
-_TEMPLATES.filters["model_name"] = summary.model_name
-_TEMPLATES.filters["short_name"] = lambda value: summary.short_name(str(value))
+_TEMPLATES.filters |= {
+    "percent": lambda share: "n/a" if share is None else f"{share:.1%}",
+    "decimal": lambda value: "n/a" if value is None else f"{value:.2f}",
+    "count": "{:,}".format,
+    "counted": mistakes.counted,
+    "day": lambda date: f"{date.day} {date:%B %Y}",
+    "model_name": summary.model_name,
+    "short_name": lambda value: summary.short_name(str(value)),
+}
 
 
-def write_report(metrics: Metrics, diagnostics: Path, path: Path) -> None:
-    """Needs nothing but a run's `metrics.json` and `diagnostics.npz`."""
-    with np.load(diagnostics, allow_pickle=False) as archive:
-        arrays = dict(archive)
-    names = metrics["class_names"]
-    # Matplotlib warns of the glyphs that its own font lacks, though the browser draws them.
-    with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings(action="ignore"):
-        pictures = {
-            "curves": _embedded(figures.training_curves(arrays)),
-            "norms": _embedded(figures.feature_norms(arrays)),
-            "embeddings": _embedded(figures.embeddings(arrays, len(names)), "png"),
-            "alphas": _embedded(figures.alphas(arrays)),
-            "channels": _embedded(figures.channels(arrays), "png"),
-            "confusion": _embedded(figures.confusion(arrays, names)),
-        }
-    page = _TEMPLATES.get_template("report.html").render(
-        run=metrics,
-        baseline=metrics["baseline"],
-        settings=metrics["settings"],
-        model_name=summary.model_name(metrics),
-        is_own_baseline=summary.is_own_baseline(metrics),
-        is_frozen=summary.is_frozen(metrics),
-        fine_tuning=summary.fine_tuning_line(metrics),
-        on_the_source=summary.source_line(metrics),
-        notes=list(filter(None, [summary.labels_line(metrics), summary.unknown_line(metrics)])),
-        verdict=summary.verdict_heading(metrics),
-        warnings=summary.warnings_about(metrics),
-        pictures=pictures,
-        channel_layer=str(arrays.get("channel_layer", "")),
-        classes=_class_rows(metrics, arrays),
-        doubtful=_gallery("doubtful", names, arrays),
-        spot_check=_gallery("spot_check", names, arrays),
+def write_page(path: Path, template: str, p: Predictions, album: Album, **content: Any) -> None:
+    script = (_FOLDER / "labelling.js").read_text("utf-8")
+    page = _TEMPLATES.get_template(template).render(
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        predictions=p,
+        album=album,
+        sections=mistakes.sections(p, album.asked, album.target),
+        class_rows=mistakes.class_rows(p),
+        has_labels=p.labels.max() >= 0,
+        **content,
     )
     with staged(path) as partial:
-        partial.write_text(page, "utf-8", "backslashreplace")
-
-
-def _class_rows(metrics: Metrics, arrays: Arrays) -> list[dict[str, Any]]:
-    names = metrics["class_names"]
-    before, after = (
-        class_shares(arrays[f"{m}_classes"], len(names)) for m in ("baseline", "adapted")
-    )
-    return [
-        {
-            "name": name,
-            "share_before": before[index],
-            "share_after": after[index],
-            "accuracy_before": (metrics["baseline"]["per_class_accuracy"] or {}).get(name),
-            "accuracy_after": (metrics["per_class_accuracy"] or {}).get(name),
-        }
-        for index, name in enumerate(names)
-    ]
-
-
-def _gallery(kind: str, class_names: list[str], arrays: Arrays) -> list[dict[str, Any]]:
-    rows = []
-    for position, name, pixels in zip(
-        *(arrays.get(f"{kind}_{part}", ()) for part in ("positions", "names", "thumbnails")),
-        strict=True,
-    ):
-        Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=85)
-        rows.append(
-            {
-                "name": str(name),
-                "picture": _data_url(file, "jpeg"),
-                "label": class_names[arrays["adapted_classes"][position]],
-                "confidence": arrays["adapted_confidence"][position],
-            }
-        )
-    return rows
-
-
-def _embedded(figure: Figure | None, kind: str = "svg") -> str | None:
-    if figure is None:
-        return None
-    figure.savefig(file := io.BytesIO(), format=kind, dpi=130)
-    return _data_url(file, "svg+xml" if kind == "svg" else kind)
-
-
-def _data_url(file: io.BytesIO, subtype: str) -> str:
-    return f"data:image/{subtype};base64,{base64.b64encode(file.getvalue()).decode()}"
+        partial.write_bytes(page.encode("utf-8", "backslashreplace"))

@@ -1,41 +1,38 @@
-"""Collecting `diagnostics.npz`: all that the report draws."""
+"""`diagnostics.npz`: the numbers that the report draws."""
 
-import os
+import zipfile
+import zlib
 from pathlib import Path
 
 import keras
 import numpy as np
 
 from tfuda.backbones.inference import infer
-from tfuda.data.store.images import Images
+from tfuda.errors import InputError
 from tfuda.files import staged
 from tfuda.fitting.candidate import Candidate
 from tfuda.fitting.task import AnswerKey
 from tfuda.layers import TransNorm
-from tfuda.run.folder import FORMAT_VERSION
+from tfuda.run.folder import FORMAT_VERSION, RunFolder
 from tfuda.surgery import fold_transnorm
 from tfuda.surgery.cut import cut, graph_layers
 from tfuda.training.resize import crop_view, resize
 from tfuda.types import DOMAINS
 
-_DOUBTFUL_IMAGES = 24
 _THUMBNAIL_SIZE = 112
 _CHANNELS_EACH_END = 3
 _IMAGES_PER_DOMAIN = 2
 
 
 def write_diagnostics(
-    path: Path, adapted: Candidate, baseline: Candidate, key: AnswerKey, spot_check: np.ndarray
-) -> None:
+    path: Path, adapted: Candidate, baseline: Candidate, key: AnswerKey
+) -> dict[str, np.ndarray]:
     task = adapted.inputs.task
-    doubtful = np.argsort(adapted.target.confidence, kind="stable")[:_DOUBTFUL_IMAGES]
     arrays = {
         "format_version": np.array(FORMAT_VERSION),
         "source_labels": task.source_labels[: len(adapted.source.features)],
         "target_labels": key.labels,
         **{f"curve_{name}": np.array(values) for name, values in adapted.curves.items()},
-        **_gallery("doubtful", doubtful, task.target, key),
-        **_gallery("spot_check", spot_check, task.target, key),
         **_alphas(adapted),
         **_channel_maps(adapted),
     }
@@ -45,24 +42,19 @@ def write_diagnostics(
         arrays |= {f"{name}_{d}_features": getattr(model, d).features for d in DOMAINS}
     with staged(path) as partial:
         np.savez_compressed(partial, allow_pickle=False, **arrays)
+    return arrays
+
+
+def read_diagnostics(folder: RunFolder) -> dict[str, np.ndarray]:
+    try:
+        with np.load(folder.diagnostics, allow_pickle=False) as archive:
+            return dict(archive)
+    except (EOFError, OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise InputError(f"{folder.diagnostics} is missing or damaged. {folder.repair}") from error
 
 
 def _thumbnails(images: np.ndarray) -> np.ndarray:
     return resize(images, (_THUMBNAIL_SIZE, _THUMBNAIL_SIZE)).numpy()
-
-
-def _gallery(
-    name: str, positions: np.ndarray, target: Images, key: AnswerKey
-) -> dict[str, np.ndarray]:
-    if not len(positions):
-        return {}
-    # The report is passed around, so it keeps the folders above the target to itself.
-    shared = len(os.path.commonpath({os.path.dirname(path) for path in key.paths}))
-    return {
-        f"{name}_positions": positions,
-        f"{name}_names": np.array([key.paths[index][shared:].lstrip("/\\") for index in positions]),
-        f"{name}_thumbnails": _thumbnails(target.read(positions)),
-    }
 
 
 def _transnorms(model: keras.Model) -> list[TransNorm]:

@@ -34,7 +34,7 @@ class RunFolder:
         self.reference = self.path / "reference.npz"
         self.skipped = self.path / "skipped.csv"
         self.diagnostics = self.path / "diagnostics.npz"
-        self.pictures = self.path / "pictures.npz"
+        self.pictures = self.path / "pictures.json"
         self.report = self.path / "report.html"
         self.tensorboard = self.path / "tensorboard"
         self.checkpoints = self.path / "checkpoints"
@@ -84,7 +84,7 @@ class RunFolder:
             self.checkpoints.rglob("step-*.npz")
         ):
             advice = "Without it the checkpoints cannot be trusted: pass another --output_dir."
-            return _read_json(self._identity, ("settings", "fingerprints"), advice)
+            return read_json(self._identity, ("settings", "fingerprints"), advice)
         return None
 
     def defaults_version(self) -> int | None:
@@ -99,7 +99,7 @@ class RunFolder:
                 else "Pass the folder that `tfuda train` wrote, under runs/."
             )
             raise InputError(f"{self.path} holds no finished run. {advice}")
-        return _read_json(self.metrics, ("class_names", "settings", "fingerprints"), self.repair)
+        return read_json(self.metrics, ("class_names", "settings", "fingerprints"), self.repair)
 
     def read_model_input(self) -> dict[str, Any] | None:
         """How `model.keras` takes images, if it is the user's own model."""
@@ -107,7 +107,7 @@ class RunFolder:
             self.is_finished and "model" in self.read_metrics()["settings"]
         ):
             return None
-        return _read_json(self.model_input, ("image_size", "pixel_range", "resize_to"), self.repair)
+        return read_json(self.model_input, ("image_size", "pixel_range", "resize_to"), self.repair)
 
     def check_model_is_whole(self) -> None:
         """The zip format's checksums tell, where Keras would load changed weights in silence."""
@@ -147,7 +147,7 @@ def _encoded(text: str) -> bytes:
     return text.encode("utf-8", "backslashreplace")
 
 
-def _read_json(path: Path, required: tuple[str, ...], advice: str) -> dict[str, Any]:
+def read_json(path: Path, required: tuple[str, ...], advice: str) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
         is_newer = content["format_version"] > FORMAT_VERSION

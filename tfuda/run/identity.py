@@ -10,6 +10,7 @@ from typing import Any
 from tfuda.backbones import Backbone, kind_of
 from tfuda.config.plugins import plugin_digest
 from tfuda.config.settings import Settings
+from tfuda.data.store.images import Images
 from tfuda.errors import InputError
 from tfuda.fitting.inputs import Inputs
 from tfuda.fitting.task import AnswerKey
@@ -39,7 +40,7 @@ def fingerprints(settings: Settings, inputs: Inputs, key: AnswerKey) -> dict[str
     source = task.source.digests.tobytes() + task.source_labels.tobytes() + names
     hashes = {
         "source's images or labels": _sha256(source),
-        "target's images": _sha256(task.target.digests.tobytes()),
+        "target's images": images_digest(task.target),
         _LABELS: _sha256(key.labels.astype("int32").tobytes()),
         "table of --target_labels": settings.target_labels
         and _sha256(task.target_labels.tobytes()),
@@ -49,6 +50,10 @@ def fingerprints(settings: Settings, inputs: Inputs, key: AnswerKey) -> dict[str
         "plugin": plugin_digest(settings.method),
     }
     return {name: digest for name, digest in hashes.items() if digest}
+
+
+def images_digest(images: Images) -> str:
+    return _sha256(images.digests.tobytes())
 
 
 def portable_digest(settings: Settings, hashes: dict[str, str]) -> int:

@@ -1,6 +1,7 @@
 """One run, from settings to a finished folder and an exported model."""
 
 import contextlib
+import datetime
 import logging
 import os
 import time
@@ -16,6 +17,7 @@ from tfuda.errors import InputError, first_line
 from tfuda.files import check_writable
 from tfuda.fitting.choice import baseline_of
 from tfuda.fitting.task import describe
+from tfuda.report.run_page import predictions_of
 from tfuda.run import scoring
 from tfuda.run.diagnostics import write_diagnostics
 from tfuda.run.folder import RunFolder, write_json
@@ -24,6 +26,7 @@ from tfuda.run.job import Job, Loader
 from tfuda.run.objects import name_objects
 from tfuda.run.publish import default_export_dir, publish
 from tfuda.run.reference import write_reference
+from tfuda.run.reporting import album_of, draw_report
 from tfuda.run.stored_classifier import write_classifier
 from tfuda.run.tables import (
     draw_spot_check,
@@ -116,20 +119,25 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
             write_table(folder.skipped, ("path", "reason"), skipped)
         differs = (model.target.classes != baseline.target.classes) & (task.target_labels < 0)
         drawn = draw_spot_check(differs, settings.seed)
-        write_to_label(folder.to_label, job.inputs, key.paths)
+        to_label = write_to_label(folder.to_label, job.inputs, key.paths)
         write_reference(folder.reference, model)
-        write_diagnostics(folder.diagnostics, model, baseline, key, drawn)
+        arrays = write_diagnostics(folder.diagnostics, model, baseline, key)
         scores = scoring.score(choice, baseline, key, drawn, settings.ten_crop)
         write_spot_check(folder.spot_check, scores["spot_check"])
+        metrics = model.headline | scores | job.identity
+        sheets = {"spot_check": drawn, "to_label": to_label}
+        album = album_of(job.loader, settings, task, key, predictions_of(metrics, arrays), sheets)
+        write_json(folder.pictures, vars(album))
     with _timed(timings, "export"):
         version = _publish(job, task.class_names, classifier=classifier)
     details = {
+        "date": datetime.date.today().isoformat(),
         "skipped_images": [path for path, _ in skipped],
         "saved_model": os.path.abspath(version),
         "timings": timings,
         "versions": scoring.library_versions(),
     }
-    write_json(folder.metrics, model.headline | scores | details | job.identity)
+    write_json(folder.metrics, metrics | details)
 
 
 def _publish(job: Job, class_names: list[str], **known: Any) -> Path:
@@ -145,13 +153,11 @@ def _with_report_and_export(job: Job) -> dict[str, Any]:
     saved_model = _publish(job, metrics["class_names"], recorded=metrics["saved_model"])
     if not folder.report.exists():
         try:
-            from tfuda.report.page import write_report
-
-            write_report(metrics, folder.diagnostics, folder.report)
+            draw_report(folder)
         except Exception as error:
             logger.warning(
-                f"The report could not be drawn ({first_line(error)}). The model is safe, and the "
-                "same command tries the report again."
+                f"The report could not be drawn ({first_line(error)}). The model is safe, and "
+                f"`tfuda report --run={folder.path}` tries again."
             )
     return metrics | {"output_dir": str(folder.path), "saved_model": str(saved_model)}
 

@@ -51,14 +51,15 @@ def draw_spot_check(differs: np.ndarray, seed: int) -> np.ndarray:
     return np.random.default_rng(seed).permutation(np.flatnonzero(differs))[:SPOT_CHECK_SIZE]
 
 
-def write_to_label(path: Path, inputs: Inputs, image_paths: Sequence[str]) -> None:
-    """The labels that the run was given come last, so that the table has all there are."""
+def write_to_label(path: Path, inputs: Inputs, image_paths: Sequence[str]) -> np.ndarray:
+    """Returns the positions that it asks for. The labels that the run was given follow them."""
     labels, names = inputs.task.target_labels, inputs.task.class_names
     features = inputs.first_target_features()
     best = representatives(features, labels[: len(features)] >= 0, _TO_LABEL_SIZE)
     rows = [(image_paths[position], "") for position in best]
     rows += [(image_paths[i], names[labels[i]]) for i in np.flatnonzero(labels >= 0).tolist()]
     _write_form(path, ANSWERS_HEADER, rows)
+    return best
 
 
 def write_spot_check(path: Path, images: list[dict[str, str]]) -> None:

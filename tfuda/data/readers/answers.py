@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tfuda.data.readers.classes import match_names
@@ -70,6 +70,17 @@ def class_of(text: str, class_names: list[str], where: str) -> str | None:
     raise InputError(
         f"{where}: '{text}' is not a class.{hint} For an image of none of them, write none."
     )
+
+
+def word_for_no_class(class_names: list[str]) -> str:
+    """One that `class_of` does not take for a class."""
+    return next((word for word in _NO_CLASS if not match_names(class_names, [word])), "?")
+
+
+def ends_with(path: str, end: str, spelling: Callable[[str], str] = str) -> bool:
+    """Whether the path's last folders and name are those of `end`."""
+    whole, last = ([*map(spelling, _parts(each))] for each in (path, end))
+    return whole[-len(last) :] == last
 
 
 def as_integer(text: str) -> str:

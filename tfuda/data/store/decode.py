@@ -38,14 +38,19 @@ def looks_like_an_image(path: str) -> bool:
         return False
 
 
-def decode(data: bytes) -> np.ndarray:
-    """Returns `(height, width, 3)` uint8: the first frame, turned as its EXIF tag says."""
+def decode(data: bytes, enough: int | None = None) -> np.ndarray:
+    """Returns `(height, width, 3)` uint8: the first frame, turned as its EXIF tag says.
+
+    Args:
+        enough: A side down to which a JPEG may shrink, which saves most of the decoding.
+    """
     if not data:
         raise BadImageError("the file is empty")
     try:
         with Image.open(io.BytesIO(data), formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
+            image.draft(None, (enough, enough) if enough else None)
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)
     except Image.DecompressionBombError:

@@ -1,0 +1,73 @@
+"""The commands that a page tells its reader to run, ready to paste."""
+
+import shlex
+from pathlib import Path
+from typing import NamedTuple
+
+from tfuda.data.readers.locate import IN_MEMORY
+from tfuda.report.summary import Metrics
+
+ANSWERS = {
+    "spot_check": "spot_check_answers.csv",
+    "sample": "sample_answers.csv",
+    "to_label": "to_label_answers.csv",
+}
+
+
+def command(name: str, **flags: object) -> str:
+    """A flag that is None is left out, and one that is True has no value."""
+    return " ".join(
+        ["tfuda", name]
+        + [
+            f"--{flag}" if value is True else f"--{flag}={shlex.quote(as_typed(value))}"
+            for flag, value in flags.items()
+            if value is not None
+        ]
+    )
+
+
+def as_typed(value: object) -> str:
+    """A path below the working folder, or the user's home, does not tell where that is."""
+    path = Path(str(value))
+    for base, start in ((Path.cwd(), ""), (Path.home(), "~")):
+        if path.is_absolute() and path.is_relative_to(base):
+            return str(start / path.relative_to(base))
+    return str(value)
+
+
+class RunCommands(NamedTuple):
+    """Each is None where the run does not allow it."""
+
+    run: Path
+    metrics: Metrics
+    data_dir: str | None
+
+    def export(self) -> str:
+        return command("export", run=self.run)
+
+    def for_sheet(self, purpose: str) -> str | None:
+        settings, answers = self.metrics["settings"], ANSWERS[purpose]
+        if purpose == "spot_check":
+            return command("verify", run=self.run, labels=answers)
+        if purpose == "sample" and not settings["target"].startswith(IN_MEMORY):
+            # Only the paths in a list are relative to it.
+            data_dir = self.data_dir if Path(settings["target"]).is_file() else None
+            places = {"images": settings["target"], "data_dir": data_dir}
+            return command("evaluate", run=self.run, **places, labels=answers)
+        if settings.get("weights") == "none" or purpose == "sample":
+            return None
+        learns = settings["method"] in ("auto", "self_training") and "defaults_version" in settings
+        method = None if learns else "auto" if "model" in settings else "self_training"
+        return self._again("taught", method=method, target_labels=answers)
+
+    def baseline(self) -> str | None:
+        settings = self.metrics["settings"]
+        is_tuned = settings.get("weights") != "none" and not settings["freeze_backbone"]
+        frozen = {"freeze_backbone": True, "steps": 1000} if is_tuned else {}
+        return self._again("baseline", method="source_only", **frozen)
+
+    def _again(self, suffix: str, **flags: object) -> str | None:
+        if any(str(value).startswith(IN_MEMORY) for value in self.metrics["settings"].values()):
+            return None
+        output_dir = self.run.with_name(f"{self.run.name}-{suffix}")
+        return command("train", flagfile=self.run / "run.flags", **flags, output_dir=output_dir)

@@ -1,0 +1,92 @@
+"""`pictures.json`, and drawing a finished run's report from its files."""
+
+import dataclasses
+import datetime
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfuda.config.resolve import resolve_leniently
+from tfuda.config.settings import Settings
+from tfuda.errors import InputError, first_line
+from tfuda.fitting.task import AnswerKey, Task
+from tfuda.report import run_page
+from tfuda.report.album import SHEET_SIZE, Album, class_examples, picture, short_paths
+from tfuda.report.commands import RunCommands
+from tfuda.report.figures import Arrays
+from tfuda.report.mistakes import Predictions, shown_positions
+from tfuda.run.diagnostics import read_diagnostics
+from tfuda.run.folder import RunFolder, read_json
+from tfuda.run.identity import images_digest
+from tfuda.run.job import Loader
+from tfuda.run.protocols import apply_protocols
+
+logger = logging.getLogger(__name__)
+
+
+def draw_report(folder: RunFolder) -> None:
+    metrics, arrays = folder.read_metrics(), read_diagnostics(folder)
+    data_dir = folder.read_data_dir()
+    album = read_album(folder) or _album_of_release_1(metrics, arrays, data_dir)
+    date = datetime.date.fromtimestamp(folder.metrics.stat().st_mtime)
+    date = datetime.date.fromisoformat(metrics.get("date", date.isoformat()))
+    commands = RunCommands(Path(os.path.abspath(folder.path)), metrics, data_dir)
+    run_page.write_report(folder.report, commands, arrays, album, date)
+
+
+def read_album(folder: RunFolder) -> Album | None:
+    if not folder.pictures.exists():
+        return None
+    parts = tuple(field.name for field in dataclasses.fields(Album))
+    return Album.from_json(read_json(folder.pictures, parts, folder.repair))
+
+
+def album_of(
+    loader: Loader,
+    settings: Settings,
+    task: Task,
+    key: AnswerKey,
+    p: Predictions,
+    sheets: Mapping[str, np.ndarray],
+) -> Album:
+    source, target = loader.listings(settings)
+    names = short_paths(key.paths)
+    # The images are in the order of their hashes, so the first ones are a random sample.
+    sheets = {**sheets, "sample": np.flatnonzero(task.target_labels < 0)}
+    shown = shown_positions(p, np.concatenate([each[:SHEET_SIZE] for each in sheets.values()]))
+    album = Album.of_target(lambda i: target.content(task.target.indices[i]), names, sheets, shown)
+    labelled = target if settings.labelled_share or source is None else source
+    return dataclasses.replace(
+        album,
+        examples=class_examples(
+            lambda i: labelled.content(task.source.indices[i]), task.source_labels
+        ),
+        given=[(names[i], task.class_names[k]) for i, k in enumerate(task.target_labels) if k >= 0],
+    )
+
+
+def _album_of_release_1(metrics: dict[str, Any], arrays: Arrays, data_dir: str | None) -> Album:
+    """It kept only a few thumbnails, so the images are read again if they are as they were."""
+    spot_check = arrays.get("spot_check_positions", np.zeros(0, int))
+    try:
+        stored = {"defaults_version": 1, "data_dir": data_dir} | metrics["settings"]
+        settings, loader = resolve_leniently(stored | {"skip_bad_images": True}), Loader()
+        task, key = apply_protocols(settings, *loader.task(settings))
+        if images_digest(task.target) != metrics["fingerprints"].get("target's images"):
+            raise InputError("The target's images have changed since the run.")
+        if task.class_names != metrics["class_names"]:
+            raise InputError("The source's classes have changed since the run.")
+        p = run_page.predictions_of(metrics, arrays)
+        return album_of(loader, settings, task, key, p, {"spot_check": spot_check})
+    except InputError as error:
+        logger.warning(f"{first_line(error)} The report has only the run's own thumbnails.")
+    album = Album(sheets={"spot_check": spot_check.tolist()})
+    for kind in ("doubtful", "spot_check"):
+        parts = (arrays.get(f"{kind}_{part}", ()) for part in ("positions", "names", "thumbnails"))
+        for position, name, pixels in zip(*parts, strict=True):
+            album.target[int(position)], album.names[int(position)] = picture(pixels), str(name)
+    return album
