@@ -138,7 +138,7 @@ def test_a_mirrored_half_precision_method_exports_each_float32_weight_once(mirro
 
     stored = tf.train.load_checkpoint(str(version / "variables/variables"))
     shapes = sorted(shape for shape in stored.get_variable_to_shape_map().values() if shape)
-    assert shapes == sorted([[6], [6, 8], [8], [8, 3], [3]])
+    assert shapes == sorted([[3, 3, 3, 6], [6], [6, 8], [8], [8, 3], [3]])
     assert set(stored.get_variable_to_dtype_map().values()) == {tf.float32, tf.string}
     (graph,) = saved_model_pb2.SavedModel.FromString(
         (version / "saved_model.pb").read_bytes()

@@ -18,7 +18,7 @@ def inference_batch_size(image_size: int) -> int:
 
 
 def infer(model: keras.Model, inputs: Tensor) -> Any:
-    """Calls `model` as it is. A lone example goes in twice, for the reason that `traced` gives."""
+    """Calls `model`. A lone example goes in twice, for the reason that `HalvingConv2D` gives."""
     count = tf.shape(inputs)[0]
     padded = tf.concat([inputs, inputs[: tf.maximum(2 - count, 0)]], axis=0)
     return tf.nest.map_structure(lambda output: output[:count], model(padded, training=False))
@@ -27,31 +27,17 @@ def infer(model: keras.Model, inputs: Tensor) -> Any:
 def compiled(model: keras.Model) -> Callable[[Tensor], Any]:
     """A graph function for `model` with its norms folded away. It takes any numeric dtype."""
     fused = fuse_for_inference(model)
-    function = traced(fused, fused.inputs[0].shape[1:])
+    function = traced(lambda inputs: infer(fused, inputs), fused.inputs[0].shape)
     return lambda inputs: function(tf.cast(inputs, tf.float32))
 
 
-def traced(
-    model: keras.Model, shape: Shape, finish: Callable[[Any], Any] = lambda outputs: outputs
-) -> tf.types.experimental.ConcreteFunction:
-    """One flat graph for inference on float32 batches.
-
-    The convolutions' kernels become constants, which oneDNN rearranges only once. Given a variable
-    and a batch of one, on AVX2 it falls back on a convolution that is hundreds of times slower.
-    """
-    kernels = [(weight, weight.numpy()) for weight in model.weights if weight.ndim == 4]
-
-    def call(inputs: Tensor) -> Any:
-        with keras.StatelessScope([(weight, tf.constant(value)) for weight, value in kernels]):
-            return finish(model(inputs, training=False))
-
+def traced(function: Callable, shape: Shape) -> tf.types.experimental.ConcreteFunction:
+    """One flat graph, for float32 inputs."""
     with _inlining_functions():
-        function = tf.function(call, autograph=False).get_concrete_function(
-            tf.TensorSpec((None, *shape), tf.float32)
-        )
-    # A function holds its variables only weakly.
-    function.read_variables = list(function.variables)
-    return function
+        graph = tf.function(function, autograph=False).get_concrete_function(tf.TensorSpec(shape))
+    # It holds the model's variables only weakly.
+    graph.python_function = function
+    return graph
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 FALSE_ALARMS = 0.01
 _PERMUTATIONS = 999
 _SCALES = (1, 2, 4, 8)
+_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 
 # A row for each image, under the name of what the rows describe.
 Descriptions = Mapping[str, np.ndarray]
@@ -16,17 +17,17 @@ Descriptions = Mapping[str, np.ndarray]
 
 def appearance(images: np.ndarray) -> np.ndarray:
     """Colour, contrast and sharpness: what a new camera or light changes, whatever the classes."""
-    pixels = images.astype("float32")
-    grey, colours = pixels.mean(axis=-1), pixels.reshape(len(pixels), -1, 3)
-    tints = colours - colours.mean(axis=-1, keepdims=True)
-    tones = np.percentile(grey, (5, 25, 50, 75, 95), axis=(1, 2)).T
-    edges = [
-        np.abs(grey - np.roll(grey, scale, axis)).mean(axis=(1, 2))
-        for scale in _SCALES
-        for axis in (1, 2)
-    ]
-    sharpness = np.diff(np.log1p(edges).T.reshape(len(grey), -1, 2), axis=1, prepend=0)
-    return np.c_[tints.mean(axis=1), tints.std(axis=1), tones, sharpness.reshape(len(grey), -1)]
+    return np.stack([*map(_appearance_of, images)])
+
+
+def _appearance_of(image: np.ndarray) -> np.ndarray:
+    planes = np.ascontiguousarray(image.transpose(2, 0, 1), "float32")
+    grey = planes.mean(axis=0)
+    tints, ranked = (planes - grey).reshape(3, -1), np.sort(grey, axis=None)
+    tones = ranked[np.rint(np.multiply(_QUANTILES, len(ranked) - 1)).astype(int)]
+    edges = [[np.abs(grey - np.roll(grey, s, axis)).mean() for axis in (0, 1)] for s in _SCALES]
+    sharpness = np.diff(np.log1p(edges), axis=0, prepend=0)
+    return np.r_[tints.mean(axis=1), tints.std(axis=1), tones, sharpness.ravel()]
 
 
 def drifted(before: Descriptions, now: Descriptions) -> list[str]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfuda.errors import InputError, some_of
@@ -76,16 +77,17 @@ def _check(folder: Path, servable: Servable) -> None:
     height, width, channels = servable.shape
     pictures = trial_pictures((height * 5 // 4, width * 4 // 3, channels))
     config = tf.compat.v1.ConfigProto(device_count={"GPU": 0})
-    # Optimizing the graph takes longer than two images do.
+    # Optimizing the graph takes longer than three images do.
     config.graph_options.rewrite_options.disable_meta_optimizer = True
     files = [tf.io.encode_png(picture).numpy() for picture in pictures]
     with tf.compat.v1.Session(graph=tf.Graph(), config=config) as session:
         loaded = tf.compat.v1.saved_model.load(session, ["serve"], str(folder))
         _refuse_what_the_server_lacks(loaded.graph_def)
         signature = loaded.signature_def["serving_default"]
-        feeds = {signature.inputs["image_bytes"].name: files}
-        served = session.run(signature.outputs["probabilities"].name, feeds)
-    servable.check(pictures, served)
+        request, answer = signature.inputs["image_bytes"], signature.outputs["probabilities"]
+        # A lone image takes another way through the graph.
+        served = [session.run(answer.name, {request.name: each}) for each in (files[:1], files[1:])]
+    servable.check(pictures, np.concatenate(served))
 
 
 def _refuse_what_the_server_lacks(graph: tf.compat.v1.GraphDef) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 
 import keras
@@ -12,6 +13,7 @@ from PIL import Image
 from tfuda.backbones.inference import traced
 from tfuda.backbones.model_file import LUMA, Layout
 from tfuda.errors import InputError
+from tfuda.layers.halving_conv2d import HalvingConv2D
 from tfuda.methods import Method
 from tfuda.surgery import fold_transnorm
 from tfuda.surgery.cut import after, cut, resizing_point
@@ -36,7 +38,8 @@ class Servable:
         shape: The height, width and channels of an image that needs no resizing.
         prepare: From uint8 images of any one size to a tensor of fixed shape.
         classify: From that to probabilities. It is traced once, however many signatures call it.
-        variables: Those that the two read.
+        classify_one: The same for a batch of one, which TensorFlow is otherwise slow at.
+        variables: Those that they read.
         as_trained: Does both steps with the model as it was given.
     """
 
@@ -44,6 +47,7 @@ class Servable:
     shape: tuple[int, int, int]
     prepare: Transform
     classify: Transform
+    classify_one: Transform
     variables: list[tf.Variable]
     as_trained: Callable[[np.ndarray], np.ndarray]
     is_half_precision: bool
@@ -99,7 +103,18 @@ def servable_of(
         return tf.cast(front(as_input(images)), tf.float32)
 
     pictures = trial_pictures(shape)
-    scores = traced(rest, prepare(pictures).shape[1:], _one_row_each)
+    prepared_shape = tuple(prepare(pictures).shape[1:])
+
+    def scores_of(prepared: Tensor) -> Tensor:
+        return _one_row_each(rest(prepared, training=False))
+
+    scores = traced(scores_of, (None, *prepared_shape))
+
+    @functools.cache
+    def scores_of_one() -> Transform:
+        if _convolves_in_halves(rest):
+            return traced(scores_of, (1, *prepared_shape))
+        return lambda prepared: scores(tf.concat([prepared, prepared], axis=0))[:1]
 
     def trained_scores(images: np.ndarray) -> np.ndarray:
         return _one_row_each(model(as_input(images), training=False)).numpy()
@@ -114,6 +129,7 @@ def servable_of(
         shape,
         prepare,
         lambda prepared: finish(scores(prepared)),
+        lambda prepared: finish(scores_of_one()(tf.reshape(prepared, (1, *prepared_shape)))),
         [*scores.variables, *(variable.value for variable in getattr(front, "variables", ()))],
         lambda images: np.asarray(finish(trained_scores(images))),
         any("16" in layer.compute_dtype for layer in all_layers(model)),
@@ -121,8 +137,8 @@ def servable_of(
 
 
 def trial_pictures(shape: tuple[int, int, int]) -> np.ndarray:
-    """Two patchworks of colours, to try a model on where there are no real images."""
-    patches = np.random.default_rng(0).integers(256, size=(2, 5, 5, 3), dtype="uint8")
+    """Three patchworks of colours, to try a model on where there are no real images."""
+    patches = np.random.default_rng(0).integers(256, size=(3, 5, 5, 3), dtype="uint8")
     pictures = [Image.fromarray(each).resize((shape[1], shape[0])) for each in patches]
     return np.stack(pictures)[..., : shape[2]]
 
@@ -133,6 +149,12 @@ def _simplified(model: keras.Model) -> keras.Model:
         has_own_layers = any(type(e).__module__.startswith("tfuda") for e in all_layers(model))
         return fuse_for_inference(fold_transnorm(model) if has_own_layers else model)
     return model
+
+
+def _convolves_in_halves(model: keras.Model) -> bool:
+    others = (layer for layer in all_layers(model) if not isinstance(layer, HalvingConv2D))
+    stock = (keras.layers.Conv1D, keras.layers.Conv2D, keras.layers.SeparableConv2D)
+    return is_graph(model) and not any(isinstance(layer, stock) for layer in others)
 
 
 def _layout_of(model: keras.Model, image_size: int | None) -> Layout:

@@ -15,38 +15,40 @@ _PNG_DEPTH_OFFSET = 24
 def serving_signatures(servable: Servable) -> dict[str, tf.types.experimental.ConcreteFunction]:
     names = servable.class_names
 
-    def answer(probabilities: Tensor) -> dict[str, Tensor]:
+    def answer(request: Tensor, prepare: Callable[[Tensor], Tensor]) -> dict[str, Tensor]:
+        def classify() -> Tensor:
+            prepared = prepare(request)
+            return tf.cond(
+                tf.equal(count, 1),
+                lambda: servable.classify_one(prepared),
+                lambda: servable.classify(prepared),
+            )
+
+        # Several CPU kernels reject an empty batch.
+        count = tf.shape(request)[0]
+        probabilities = tf.cond(count > 0, classify, lambda: tf.zeros((0, len(names))))
         probabilities = tf.ensure_shape(probabilities, (None, len(names)))
         class_ids = tf.argmax(probabilities, axis=-1)
         classes = tf.gather(tf.constant(names), class_ids)
         return {"probabilities": probabilities, "class_ids": class_ids, "classes": classes}
 
-    def unless_empty(request: Tensor, classify: Callable[[], Tensor]) -> dict[str, Tensor]:
-        # Several CPU kernels reject an empty batch.
-        nothing = tf.zeros((0, len(names)))
-        return answer(tf.cond(tf.shape(request)[0] > 0, classify, lambda: nothing))
-
     def from_bytes(image_bytes: Tensor) -> dict[str, Tensor]:
         def load(encoded: Tensor) -> Tensor:
             return servable.prepare(_decode(encoded)[None])[0]
 
-        return unless_empty(
-            image_bytes,
-            lambda: servable.classify(tf.map_fn(load, image_bytes, fn_output_signature=tf.float32)),
+        return answer(
+            image_bytes, lambda files: tf.map_fn(load, files, fn_output_signature="float32")
         )
 
     def from_pixels(images: Tensor) -> dict[str, Tensor]:
-        return unless_empty(images, lambda: servable(images))
-
-    def from_sized(images: Tensor) -> dict[str, Tensor]:
-        return answer(servable(images))
+        return answer(images, servable.prepare)
 
     # A grey model takes one channel or three.
     any_size = (None, None, None, 3 if servable.shape[2] == 3 else None)
     inputs = {
         "serving_default": (from_bytes, tf.TensorSpec((None,), tf.string, "image_bytes")),
         "serving_pixels": (from_pixels, tf.TensorSpec(any_size, tf.uint8, "images")),
-        "serving_sized": (from_sized, tf.TensorSpec((None, *servable.shape), tf.uint8, "images")),
+        "serving_sized": (from_pixels, tf.TensorSpec((None, *servable.shape), tf.uint8, "images")),
     }
     return {
         name: tf.function(function, autograph=False).get_concrete_function(spec)

@@ -105,7 +105,7 @@ def evaluate(request: Request) -> Evaluation:
             lines.append(f"Left out {trained_on:,} labelled images that training was given.")
         labels = np.where(is_scored, labels, -1)
         shown = Predictions(
-            [*names, "none of the classes"],
+            names + ["none of the classes"] * bool(labels.max() == len(names)),
             outcome.classes,
             outcome.confidence,
             labels,

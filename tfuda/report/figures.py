@@ -31,7 +31,7 @@ _CLASS_COLOURS = (
     *("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd"),
     *("#8c564b", "#e377c2", "#222222", "#bcbd22", "#17becf"),
 )
-_OTHER_CLASSES = "#cfd4da"
+_OTHER_CLASSES = "#b4bac2"
 _EMBEDDED_IMAGES = 300
 _CURVE_PANELS = {
     "Loss": {"loss": "total", "transfer_loss": "transfer"},

@@ -7,10 +7,13 @@ import keras
 import numpy as np
 from keras import layers
 
+from tfuda.layers.halving_conv2d import HalvingConv2D
 from tfuda.surgery.graph import all_layers, calls, is_graph
 from tfuda.surgery.rewrite import Replacement, rewrite
 
 _LINEAR_LAYERS = (layers.Conv2D, layers.DepthwiseConv2D, layers.Dense)
+# The weights are about to be assigned, and drawing random ones takes longer than that.
+_BLANK = {"kernel_initializer": "zeros", "lora_rank": None}
 
 
 def fuse_for_inference(model: keras.Model) -> keras.Model:
@@ -28,7 +31,10 @@ def fuse_for_inference(model: keras.Model) -> keras.Model:
             return Replacement(layers.Identity(name=layer.name))
         replacement = _absorb(layer, norm_after[layer]) if layer in norm_after else None
         if _is_depthwise(layer):
-            return _as_depthwise(*replacement or (layer, layer.get_weights()))
+            return _as_depthwise(*replacement or (layer, _kernel_and_bias(layer)))
+        if type(layer) is layers.Conv2D and layer.data_format == "channels_last":
+            conv, weights = replacement or (layer, _kernel_and_bias(layer))
+            return Replacement(HalvingConv2D.from_config(conv.get_config() | _BLANK), weights)
         return replacement
 
     return rewrite(model, fuse, dtype="float32")
@@ -72,6 +78,10 @@ def _reachable_graphs(model: keras.Model) -> list[keras.Model]:
     nested = [graph for graph in model.layers if is_graph(graph)]
     found = [model, *(inner for graph in nested for inner in _reachable_graphs(graph))]
     return list(dict.fromkeys(found))
+
+
+def _kernel_and_bias(conv: keras.Layer) -> list[np.ndarray]:
+    return [np.asarray(weight) for weight in (conv.kernel, conv.bias) if weight is not None]
 
 
 def _is_depthwise(layer: keras.Layer) -> bool:

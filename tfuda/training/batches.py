@@ -1,6 +1,7 @@
 """The `tf.data` pipeline from stored examples to a method's batches."""
 
 import dataclasses
+import os
 from collections.abc import Callable
 
 import numpy as np
@@ -11,6 +12,7 @@ from tfuda.training.augment import Augmentation
 from tfuda.types import DomainName, Reader, Tensor
 
 _ONE_REPLICA = tf.distribute.InputContext()
+_MOST_THREADS = 16
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,11 +61,13 @@ class Batches:
             return tuple(part if len(part) == 2 else part[0] for part in batch)
 
         # Features are only copied, which Python's lock would not let threads share anyway.
-        calls = tf.data.AUTOTUNE if self.augmentation else None
+        calls = min(os.cpu_count() or 1, _MOST_THREADS) if self.augmentation else None
         counters = tf.data.Dataset.counter(initial_step * local)
-        return counters.map(load, num_parallel_calls=calls, deterministic=calls and True).prefetch(
-            2
-        )
+        batches = counters.map(load, num_parallel_calls=calls, deterministic=calls and True)
+        # The tuner's thread sleeps for seconds, and closing the iterator may wait for it.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return batches.prefetch(2).with_options(options)
 
     def samplers(self) -> tuple[sampling.Sampler, sampling.Sampler]:
         size, seed = self.batch_size, self.seed
