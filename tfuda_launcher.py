@@ -5,6 +5,7 @@ module stands outside the package.
 """
 
 import contextlib
+import gc
 import importlib.util
 import logging
 import os
@@ -42,8 +43,13 @@ def main(command: str | None = None) -> None:
     sys.modules.setdefault("tfuda", package)
 
     def load_tensorflow() -> None:
+        # Importing and tracing make millions of objects, which each collection would walk through.
+        gc.disable()
         prepare()
         loader.exec_module(package)
+        gc.freeze()
+        gc.set_threshold(50_000)
+        gc.enable()
 
     try:
         from tfuda.cli import main

@@ -9,10 +9,13 @@ from tfuda.backbones.transformers import TRANSFORMERS
 from tfuda.declarations import Condition
 from tfuda.methods import METHODS
 from tfuda.methods.afn import AFN
+from tfuda.methods.cdan import MOST_CLASSES_WITHOUT_MAP
 
 # Raised whenever a default changes. The older ones stay, for the runs that began under them.
 DEFAULTS_VERSION = 2
 FROZEN_STEPS = 1000
+# Auto's heads have settled by then, on a task of up to this many images a domain and classes.
+SMALL_TASK_STEPS, SMALL_TASK_IMAGES, SMALL_TASK_CLASSES = 250, 4000, 100
 WARM_STEPS = 300
 
 # What --method=auto may try beside source-only, and each one's settings where none are given.
@@ -70,6 +73,16 @@ def default_steps(s: Any) -> int:
     if s.freeze_backbone:
         return FROZEN_STEPS
     return WARM_STEPS if s.warm_start else 10_000
+
+
+def for_task(s: Any, images: int, classes: int) -> dict[str, Any]:
+    """The defaults that depend on the size of the larger domain, or on the number of classes."""
+    if s.defaults_version == 1:
+        return {}
+    is_small = images <= SMALL_TASK_IMAGES and classes <= SMALL_TASK_CLASSES
+    is_everyday = s.method == "auto" and s.freeze_backbone and self_trains(s) and not s.model
+    steps = {"steps": min(s.steps, SMALL_TASK_STEPS)} if is_small and is_everyday else {}
+    return steps | {"random_map": classes > MOST_CLASSES_WITHOUT_MAP}
 
 
 @by_method

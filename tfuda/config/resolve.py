@@ -8,14 +8,13 @@ from typing import Any
 
 from tfuda.backbones import kind_of
 from tfuda.config.class_names import join_names, read_names
-from tfuda.config.defaults import is_source_free
+from tfuda.config.defaults import for_task, is_source_free
 from tfuda.config.paths import absolute_paths
 from tfuda.config.settings import OWN_FIELDS, Settings, setting_fields
 from tfuda.data.readers import demo
 from tfuda.declarations import checked, declaration_of, fields_of, suggestion
 from tfuda.errors import InputError
 from tfuda.methods import METHODS
-from tfuda.methods.cdan import MOST_CLASSES_WITHOUT_MAP
 from tfuda.training.replicas import check_batch_divides, check_xla_fits
 
 logger = logging.getLogger(__name__)
@@ -49,19 +48,23 @@ def ignored(settings: Settings) -> set[str]:
     )
 
 
-def complete(settings: Settings, image_size: int, replicas: int = 1, classes: int = 0) -> Settings:
-    """Adds and checks what depends on the backbone, the machine and the number of classes."""
+def complete(settings: Settings, image_size: int, replicas: int = 1) -> Settings:
+    """Adds and checks what depends on the backbone and the machine."""
     check_batch_divides(settings.batch_size, replicas)
     check_xla_fits(settings.xla, replicas)
     has_margin = not settings.model and kind_of(settings.backbone) in ("application", "hub")
     resize_to = settings.resize_to or (round(image_size * 8 / 7) if has_margin else image_size)
     if resize_to < image_size:
         raise InputError(f"--resize_to={resize_to} is less than the image size, {image_size}.")
-    parameters = dict(settings.parameters)
-    if "random_map" in parameters.keys() - settings.given.keys() and settings.defaults_version > 1:
-        parameters["random_map"] = classes > MOST_CLASSES_WITHOUT_MAP
+    return dataclasses.replace(settings, image_size=image_size, resize_to=resize_to)
+
+
+def sized_for(settings: Settings, images: int, classes: int) -> Settings:
+    """Puts in the defaults that depend on the task."""
+    new = {k: v for k, v in for_task(settings, images, classes).items() if k not in settings.given}
+    parameters = tuple((name, new.get(name, value)) for name, value in settings.parameters)
     return dataclasses.replace(
-        settings, image_size=image_size, resize_to=resize_to, parameters=tuple(parameters.items())
+        settings, steps=new.get("steps", settings.steps), parameters=parameters
     )
 
 

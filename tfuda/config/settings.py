@@ -187,7 +187,8 @@ class Training:
         ),
     )
     steps: int = declare(
-        f"By default {defaults.FROZEN_STEPS:,} with a frozen backbone, {defaults.WARM_STEPS} to "
+        f"By default {defaults.FROZEN_STEPS:,} with a frozen backbone, or "
+        f"{defaults.SMALL_TASK_STEPS} under auto on a small task; {defaults.WARM_STEPS} to "
         "fine-tune it, and 10,000 without a warm start.",
         defaults.default_steps,
         at_least=1,

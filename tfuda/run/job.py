@@ -13,7 +13,7 @@ from tfuda.backbones.transformers import TRANSFORMERS
 from tfuda.config.class_names import split_names
 from tfuda.config.defaults import DEFAULTS_VERSION
 from tfuda.config.flagfiles import format_flags
-from tfuda.config.resolve import complete, ignored, resolve_leniently
+from tfuda.config.resolve import complete, ignored, resolve_leniently, sized_for
 from tfuda.config.settings import Settings
 from tfuda.data.readers.find import find_images
 from tfuda.data.readers.listing import Listing
@@ -158,12 +158,14 @@ class Job:
         self, settings: Settings, folder_named: Callable[[str], RunFolder]
     ) -> Settings:
         """The same command goes on with a run that an earlier release began."""
-        source, _ = self.loader.listings(settings)
+        source, target = self.loader.listings(settings)
+        images = max(len(each.paths) for each in (source or target, target))
         classes = len(source.class_names) if source else 0
 
         def under(version: int) -> Settings:
             older = resolve_leniently({"defaults_version": version} | settings.given)
-            return complete(older, self.backbone.image_size, self.devices.replicas, classes)
+            older = sized_for(older, images, classes)
+            return complete(older, self.backbone.image_size, self.devices.replicas)
 
         version = DEFAULTS_VERSION
         for older in range(1, DEFAULTS_VERSION) if self.devices.is_chief else ():

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import Any
 
 import keras
 import numpy as np
@@ -12,8 +13,6 @@ from tfuda.surgery.graph import all_layers, calls, is_graph
 from tfuda.surgery.rewrite import Replacement, rewrite
 
 _LINEAR_LAYERS = (layers.Conv2D, layers.DepthwiseConv2D, layers.Dense)
-# The weights are about to be assigned, and drawing random ones takes longer than that.
-_BLANK = {"kernel_initializer": "zeros", "lora_rank": None}
 
 
 def fuse_for_inference(model: keras.Model) -> keras.Model:
@@ -34,7 +33,7 @@ def fuse_for_inference(model: keras.Model) -> keras.Model:
             return _as_depthwise(*replacement or (layer, _kernel_and_bias(layer)))
         if type(layer) is layers.Conv2D and layer.data_format == "channels_last":
             conv, weights = replacement or (layer, _kernel_and_bias(layer))
-            return Replacement(HalvingConv2D.from_config(conv.get_config() | _BLANK), weights)
+            return Replacement(HalvingConv2D.from_config(conv.get_config() | _blank(conv)), weights)
         return replacement
 
     return rewrite(model, fuse, dtype="float32")
@@ -80,6 +79,13 @@ def _reachable_graphs(model: keras.Model) -> list[keras.Model]:
     return list(dict.fromkeys(found))
 
 
+def _blank(linear: keras.Layer) -> dict[str, Any]:
+    """The weights are about to be assigned, and drawing random ones would take longer."""
+    if isinstance(linear, layers.DepthwiseConv2D):
+        return {}
+    return {"kernel_initializer": "zeros", "lora_rank": None}
+
+
 def _kernel_and_bias(conv: keras.Layer) -> list[np.ndarray]:
     return [np.asarray(weight) for weight in (conv.kernel, conv.bias) if weight is not None]
 
@@ -108,9 +114,9 @@ def _absorb(linear: keras.Layer, norm: layers.BatchNormalization) -> Replacement
 
     scale = value(norm.gamma, absent=1.0) / np.sqrt(value(norm.moving_variance) + norm.epsilon)
     bias = (value(linear.bias) - value(norm.moving_mean)) * scale + value(norm.beta)
-    kernel = value(linear.kernel)
+    kernel = np.asarray(linear.kernel)
     # A depthwise kernel spreads its output channels over its last two axes.
     channel_axes = 2 if isinstance(linear, layers.DepthwiseConv2D) else 1
-    kernel = kernel * scale.reshape(kernel.shape[-channel_axes:])
-    fused = type(linear).from_config(linear.get_config() | {"use_bias": True})
+    kernel = kernel * scale.reshape(kernel.shape[-channel_axes:]).astype("float32")
+    fused = type(linear).from_config(linear.get_config() | {"use_bias": True} | _blank(linear))
     return Replacement(fused, [kernel, bias])
