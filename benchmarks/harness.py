@@ -36,7 +36,8 @@ def serve(contenders: Mapping[str, Contender]) -> None:
         start = time.perf_counter()
         job()
         print(_PREFIX, time.perf_counter() - start, flush=True)
-    print(_PREFIX, peak_gb(resource.getrusage(resource.RUSAGE_SELF)), flush=True)
+    usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    print(_PREFIX, max(map(peak_gb, usages)), flush=True)
 
 
 def race(commands: Mapping[str, Sequence[object]], rounds: int) -> dict[str, Result]:

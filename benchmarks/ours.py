@@ -16,10 +16,15 @@ import tensorflow as tf  # noqa: E402
 import tfuda  # noqa: E402
 from benchmarks import workloads  # noqa: E402
 from benchmarks.harness import serve  # noqa: E402
+from tfuda.backbones import load_backbone  # noqa: E402
+from tfuda.backbones.inference import compiled  # noqa: E402
 from tfuda.backbones.timm import timm_resnet  # noqa: E402
 from tfuda.data.readers.folders import list_folder  # noqa: E402
+from tfuda.data.readers.listing import Listing  # noqa: E402
 from tfuda.data.store.cache import Cache  # noqa: E402
-from tfuda.data.store.images import load_images  # noqa: E402
+from tfuda.data.store.images import load_image, load_images  # noqa: E402
+from tfuda.fitting.inputs import cached_outputs  # noqa: E402
+from tfuda.fitting.int8_features import CALIBRATION_IMAGES, in_8_bits  # noqa: E402
 from tfuda.surgery.rewrite import Replacement, rewrite  # noqa: E402
 from tfuda.training.augment import Augmentation  # noqa: E402
 from tfuda.training.batches import Batches  # noqa: E402
@@ -90,6 +95,24 @@ def inference(form: str, images: str = "16") -> Job:
     return lambda: served.signatures["serving_pixels"](pixels)
 
 
+def features(office31: str, precision: str) -> Job:
+    """From files to the cache, which is empty each time. Building the network is not timed."""
+    backbone = load_backbone("ResNet50", f"hf://{workloads.WEIGHTS}")
+    paths = workloads.image_files(office31)
+    if precision == "int8":
+        crops = [load_image(Path(path).read_bytes(), 224) for path in paths[:CALIBRATION_IMAGES]]
+        network = in_8_bits(backbone, np.stack(crops))
+    else:
+        network = compiled(backbone.model)
+
+    def job() -> None:
+        cache = Cache(Path(tempfile.mkdtemp(dir=_SCRATCH.name)), 1e10)
+        images = load_images(Listing("webcam", paths, [None] * len(paths)), 256, cache, "target")
+        cached_outputs(backbone, images, cache, "target", variant=(b"", lambda: network))
+
+    return job
+
+
 def head_steps(weight_decay: str = "0.001") -> Job:
     source, labels, target = workloads.features()
     model = tfuda.CDAN(
@@ -129,5 +152,5 @@ def pipeline(office31: str, cache_bytes: str = "1e10", cores: str = "") -> Job:
 
 
 if __name__ == "__main__":
-    jobs = (forward_backward, train_step, inference, head_steps, pipeline)
+    jobs = (forward_backward, train_step, inference, features, head_steps, pipeline)
     serve({job.__name__: job for job in jobs})

@@ -4,21 +4,41 @@ Usage: python -m benchmarks.speed COMPARISON [--peers=PYTHON] [--office31=FOLDER
 """
 
 import argparse
+import shlex
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import race
+from benchmarks.harness import ROOT, race
 
 _LAYOUTS = ("channels_last", "contiguous_format")
+_RELEASE_1 = "6c95887"
 
 
 def comparisons(peers: str, office31: str, scratch: Path) -> dict[str, dict[str, list]]:
     ours = [sys.executable, "-m", "benchmarks.ours"]
     torch = [peers, "-m", "benchmarks.peer_torch"]
+    train = [sys.executable, "-m", "benchmarks.commands", "train"]
+    task = [f"--data_dir={Path(office31).resolve()}", "--source=amazon", "--target=webcam"]
     return {
+        "default_run": {
+            "tfuda": [*train, ROOT, *task],
+            "release 1": [*train, scratch / _RELEASE_1, *task],
+            "tfuda train --help": [*train, ROOT, "--help"],
+            "a mistyped flag": [*train, ROOT, "--sorce=amazon"],
+            "release 1's --help": [*train, scratch / _RELEASE_1, "--help"],
+        },
+        "features": {
+            "tfuda": [*ours, "features", office31, "float32"],
+            "tfuda, --int8_features": [*ours, "features", office31, "int8"],
+            **{
+                runtime: [peers, "-m", "benchmarks.peer_features", "features", office31, runtime]
+                for runtime in ("timm", "onnxruntime", "openvino")
+            },
+        },
         "resnet": {
             "TransNorm": [*ours, "forward_backward", "transnorm", scratch / "tfuda"],
             "BatchNormalization": [*ours, "forward_backward", "bn"],
@@ -64,6 +84,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
+        if options.comparison == "default_run":
+            archive = f"git archive --prefix={_RELEASE_1}/ {_RELEASE_1} | tar -x -C {shlex.quote(scratch)}"
+            subprocess.run(archive, shell=True, cwd=ROOT, check=True)
         commands = comparisons(options.peers, options.office31, Path(scratch))[options.comparison]
         results = race(commands, options.rounds)
         first = next(iter(results.values()))

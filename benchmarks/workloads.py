@@ -1,5 +1,7 @@
 """The inputs that all contenders share."""
 
+from pathlib import Path
+
 import numpy as np
 
 WEIGHTS = "timm/resnet50.a1_in1k"
@@ -10,6 +12,12 @@ BOTTLENECK_UNITS = 256
 ADVERSARY_UNITS = 256
 PIPELINE_BATCH = 36
 PIPELINE_STEPS = 20
+FEATURE_IMAGES = 96
+
+
+def image_files(office31: str) -> list[str]:
+    paths = sorted(map(str, Path(office31, "webcam").rglob("*.jpg")))
+    return paths[:: len(paths) // FEATURE_IMAGES][:FEATURE_IMAGES]
 
 
 def images(count: int) -> np.ndarray:

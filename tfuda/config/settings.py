@@ -35,7 +35,7 @@ COMMON = (
 )
 # Version 1 had no such settings, and behaved as these values do.
 _IMPLIED = {"defaults_version": 1, "warm_start": False, "target_statistics": False}
-_IMPLIED |= {"open_set": False, "even_target": True}
+_IMPLIED |= {"open_set": False, "even_target": True, "int8_features": False}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -136,6 +136,15 @@ class Network:
         applies=Condition(
             lambda s: s.freeze_backbone and ADAPTS.holds(s) and not s.model,
             "--freeze_backbone and a method that adapts, and no --model",
+        ),
+    )
+    int8_features: bool | None = declare(
+        "Compute the frozen backbone's features in 8 bits, which is faster on a CPU and takes the "
+        "onnx extra. The model that is kept stays float32.",
+        False,
+        applies=Condition(
+            lambda s: s.freeze_backbone and not (s.target_statistics or s.model),
+            "--freeze_backbone, and no --target_statistics or --model",
         ),
     )
     train_from: str | None = declare(

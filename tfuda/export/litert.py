@@ -4,7 +4,7 @@ import contextlib
 import io
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +25,7 @@ def write(
     path: Path,
     function: Callable[[Tensor], Tensor],
     shape: tuple[int, ...],
-    calibration: Sequence[np.ndarray] = (),
+    calibration: np.ndarray,
 ) -> None:
     """For one uint8 image at a time. With `calibration` images, it computes in 8 bits."""
     module = tf.Module()

@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ def write(
     path: Path,
     function: Callable[[Tensor], Tensor],
     shape: tuple[int, ...],
-    calibration: Sequence[np.ndarray] = (),
+    calibration: np.ndarray,
 ) -> None:
     """For a batch of uint8 images. With `calibration` images, it computes in 8 bits."""
     check_installed()
@@ -54,10 +54,12 @@ def write(
 def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:
     runtime = import_extra("onnx", "ONNX")
     session = runtime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
-    return lambda images: session.run(["probabilities"], {"images": images})[0]
+    return lambda images: session.run(["probabilities"], {"images": np.ascontiguousarray(images)})[
+        0
+    ]
 
 
-def _quantize(path: Path, calibration: Sequence[np.ndarray]) -> None:
+def _quantize(path: Path, calibration: np.ndarray) -> None:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import logging
+from collections.abc import Callable
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from tfuda.backbones.own_classifier import OwnClassifier
 from tfuda.data.store.cache import Cache, format_size
 from tfuda.data.store.images import Images
 from tfuda.data.store.rows import RowFile, bytes_needed, writing_rows
+from tfuda.fitting.int8_features import CALIBRATION_IMAGES, in_8_bits
 from tfuda.fitting.recipe import Recipe
 from tfuda.fitting.task import Task
 from tfuda.methods.neighbours import nearest_neighbours
@@ -35,6 +37,7 @@ class Inputs:
 
     Attributes:
         own: The user's classifier, if the backbone is its first part.
+        int8_features: Whether the backbone's cached features are computed in 8 bits.
     """
 
     def __init__(
@@ -44,7 +47,9 @@ class Inputs:
         is_pretrained: bool,
         cache: Cache,
         own: OwnClassifier | None = None,
+        int8_features: bool = False,
     ) -> None:
+        self.int8_features = int8_features
         self.own = own
         self.task = task
         self.backbone = backbone
@@ -116,26 +121,44 @@ class Inputs:
     def _outputs(self, front: Backbone, domain: DomainName, view: int) -> Reader:
         key = id(front), domain, view
         if key not in self._readers:
-            images = self.task.images(domain)
-            self._readers[key] = cached_outputs(front, images, self._cache, domain, view)
+            images, variant = self.task.images(domain), None
+            if self.int8_features and front is self.backbone:
+                variant = self.task.source.digests[:CALIBRATION_IMAGES].tobytes(), self._in_8_bits
+            self._readers[key] = cached_outputs(front, images, self._cache, domain, view, variant)
         return self._readers[key]
+
+    @functools.cached_property
+    def _in_8_bits(self) -> Callable[[], Callable]:
+        """Calibrated on the source alone, so that the baseline has seen no target image."""
+        sample = self.task.source.read(np.arange(len(self.task.source))[:CALIBRATION_IMAGES])
+        crops = crop_view(sample, self.backbone.image_size, 0)
+        return functools.cache(lambda: in_8_bits(self.backbone, crops))
 
 
 def cached_outputs(
-    front: Backbone, images: Images, cache: Cache, name: str, view: int = 0
+    front: Backbone,
+    images: Images,
+    cache: Cache,
+    name: str,
+    view: int = 0,
+    variant: tuple[bytes, Callable[[], Callable]] | None = None,
 ) -> Reader:
-    """The outputs for one view, keyed by the pixels, the weights and the preprocessing."""
-    function = functools.cache(lambda: compiled(front.model))
+    """The outputs for one view, keyed by the pixels, the weights and the preprocessing.
+
+    Args:
+        variant: For another way to compute them: what adds to the key, and what makes the function.
+    """
+    function = variant[1] if variant else functools.cache(lambda: compiled(front.model))
 
     def compute(rows: np.ndarray) -> np.ndarray:
-        return function()(crop_view(images.read_rows(rows), front.image_size, view)).numpy()
+        return np.asarray(function()(crop_view(images.read_rows(rows), front.image_size, view)))
 
     shape = (len(images.row_digests), *front.model.output_shape[1:])
     size = bytes_needed(shape, "float32")
     # Feature maps are as large as images, and share their limit.
     kind = "features" if len(shape) == 2 else "images"
     pixels = hashlib.sha256(images.row_digests.data).hexdigest()
-    with cache.entry(kind, pixels, front.fingerprint) as entry:
+    with cache.entry(kind, pixels, front.fingerprint, *(variant or ())[:1]) as entry:
         path = entry / (f"view_{view}.npy" if view else "features.npy")
         if RowFile.if_whole(path) is None:
             if kind == "images" and not cache.has_room_for_images(size):

@@ -12,6 +12,8 @@ ANSWERS = {
     "sample": "sample_answers.csv",
     "to_label": "to_label_answers.csv",
 }
+# Those of a fine-tuned run's baseline.
+_FROZEN_STEPS = 1000
 
 
 def command(name: str, **flags: object) -> str:
@@ -63,7 +65,7 @@ class RunCommands(NamedTuple):
     def baseline(self) -> str | None:
         settings = self.metrics["settings"]
         is_tuned = settings.get("weights") != "none" and not settings["freeze_backbone"]
-        frozen = {"freeze_backbone": True, "steps": 1000} if is_tuned else {}
+        frozen = {"freeze_backbone": True, "steps": _FROZEN_STEPS} if is_tuned else {}
         return self._again("baseline", method="source_only", **frozen)
 
     def _again(self, suffix: str, **flags: object) -> str | None:

@@ -20,6 +20,7 @@ from tfuda.data.readers.listing import Listing
 from tfuda.data.readers.pool import pooled
 from tfuda.data.store.cache import Cache
 from tfuda.errors import InputError
+from tfuda.extras import import_extra
 from tfuda.fitting.choice import Choice, choose
 from tfuda.fitting.fit import Watcher, Workplace
 from tfuda.fitting.inputs import Inputs
@@ -114,6 +115,8 @@ class Job:
                 recipe.augmentation.check_installed()
             if recipe.train_from:
                 self.backbone.cut_point(recipe.train_from)
+        if self.settings.int8_features:
+            import_extra("onnx", "--int8_features")
         self.hashes = {}
 
     def load(self) -> None:
@@ -125,7 +128,14 @@ class Job:
             task, self.key = with_target_labels(task, self.key, Path(settings.target_labels))
         own = fitted_to(given, task) if (given := self.loader.model(settings)) else None
         backbone = own.backbone if own else self.backbone
-        self.inputs = Inputs(task, backbone, settings.is_pretrained, cache_of(settings), own)
+        self.inputs = Inputs(
+            task,
+            backbone,
+            settings.is_pretrained,
+            cache_of(settings),
+            own,
+            bool(settings.int8_features),
+        )
         self.hashes = fingerprints(settings, self.inputs, self.key)
         final = self.plan.finals.get("statistics")
         if final and not has_statistics_to_adapt(final, self.inputs):

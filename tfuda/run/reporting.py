@@ -28,12 +28,15 @@ from tfuda.run.protocols import apply_protocols
 logger = logging.getLogger(__name__)
 
 
-def draw_report(folder: RunFolder) -> None:
-    metrics, arrays = folder.read_metrics(), read_diagnostics(folder)
+def draw_report(folder: RunFolder, metrics: dict[str, Any] | None = None) -> None:
+    """`metrics` are those of a run that is about to finish."""
+    metrics, arrays = metrics or folder.read_metrics(), read_diagnostics(folder)
     data_dir = folder.read_data_dir()
     album = read_album(folder) or _album_of_release_1(metrics, arrays, data_dir)
-    date = datetime.date.fromtimestamp(folder.metrics.stat().st_mtime)
-    date = datetime.date.fromisoformat(metrics.get("date", date.isoformat()))
+    if "date" in metrics:
+        date = datetime.date.fromisoformat(metrics["date"])
+    else:
+        date = datetime.date.fromtimestamp(folder.metrics.stat().st_mtime)
     commands = RunCommands(Path(os.path.abspath(folder.path)), metrics, data_dir)
     run_page.write_report(folder.report, commands, arrays, album, date)
 

@@ -6,6 +6,7 @@ import logging
 import os
 import time
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -119,25 +120,34 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
             write_table(folder.skipped, ("path", "reason"), skipped)
         differs = (model.target.classes != baseline.target.classes) & (task.target_labels < 0)
         drawn = draw_spot_check(differs, settings.seed)
-        to_label = write_to_label(folder.to_label, job.inputs, key.paths)
-        write_reference(folder.reference, model)
         arrays = write_diagnostics(folder.diagnostics, model, baseline, key)
-        scores = scoring.score(choice, baseline, key, drawn, settings.ten_crop)
-        write_spot_check(folder.spot_check, scores["spot_check"])
-        metrics = model.headline | scores | job.identity
+        metrics = model.headline | scoring.score(choice, baseline, key, drawn, settings.ten_crop)
+        write_spot_check(folder.spot_check, metrics["spot_check"])
+        metrics |= job.identity | {
+            "date": datetime.date.today().isoformat(),
+            "skipped_images": [path for path, _ in skipped],
+            "versions": scoring.library_versions(),
+        }
+
+    def write_for_people() -> None:
+        write_reference(folder.reference, model)
+        to_label = write_to_label(folder.to_label, job.inputs, key.paths)
         sheets = {"spot_check": drawn, "to_label": to_label}
         album = album_of(job.loader, settings, task, key, predictions_of(metrics, arrays), sheets)
         write_json(folder.pictures, vars(album))
-    with _timed(timings, "export"):
+        folder.report.unlink(missing_ok=True)
+        # A failure shows when the finished run tries again.
+        with contextlib.suppress(Exception):
+            draw_report(folder, metrics)
+
+    # Exporting keeps only one core busy.
+    with _timed(timings, "export"), ThreadPoolExecutor(1) as pool:
+        written = pool.submit(write_for_people)
         version = _publish(job, task.class_names, classifier=classifier)
-    details = {
-        "date": datetime.date.today().isoformat(),
-        "skipped_images": [path for path, _ in skipped],
-        "saved_model": os.path.abspath(version),
-        "timings": timings,
-        "versions": scoring.library_versions(),
-    }
-    write_json(folder.metrics, metrics | details)
+        written.result()
+    write_json(
+        folder.metrics, metrics | {"saved_model": os.path.abspath(version), "timings": timings}
+    )
 
 
 def _publish(job: Job, class_names: list[str], **known: Any) -> Path:

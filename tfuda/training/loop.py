@@ -22,7 +22,7 @@ from tfuda.training.interrupts import Interrupted, deferred_signals
 
 logger = logging.getLogger(__name__)
 
-_CURVE_POINTS = 100
+_CURVE_POINTS, _FEWEST_POINTS = 100, 30
 _WATCHED_POINTS = 10
 _LONGEST_UNSAVED_SECONDS = 600
 
@@ -81,6 +81,8 @@ class Loop:
         batches = self._batches(start)
         self.model.make_train_function()
         point_every = max(self.steps // (_WATCHED_POINTS if self.watch else _CURVE_POINTS), 1)
+        # Writing a point takes longer than a head's step.
+        point_every = max(point_every, min(self.steps // _FEWEST_POINTS, 10))
         last_save = time.monotonic()
         with progress.task(self.title, self.steps) as update:
             note = ""
