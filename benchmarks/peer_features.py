@@ -13,7 +13,7 @@ from benchmarks import workloads
 from benchmarks.harness import serve
 
 _BATCH = 4
-_MEAN, _DEVIATION = np.float32([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]])
+_MEAN, _DEVIATION = np.array([[123.675, 116.28, 103.53], [58.395, 57.12, 57.375]], "float32")
 
 
 def _network(runtime: str) -> Callable[[np.ndarray], object]:

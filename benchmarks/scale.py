@@ -29,7 +29,7 @@ keras.Sequential([keras.Input(({_SIDE}, {_SIDE}, 3)), *members]).save("backbone.
 
 
 def write_images(root: Path, count: int, classes: int) -> None:
-    """Noisy copies of a pattern for each class: three in the source for each in the paler target."""
+    """Noisy copies of a pattern for each class: three in the source to one in a paler target."""
     random = np.random.default_rng(0)
     patterns = random.integers(60, 190, (classes, _SIDE, _SIDE, 3))
     for index in range(count):
@@ -53,10 +53,8 @@ def measure(root: Path, more_flags: list[str]) -> str:
     if status:
         raise RuntimeError(f"The run failed: {command}")
     checkpoints = sum(path.stat().st_size for path in root.glob("run/checkpoints/**/*.npz"))
-    return (
-        f"{time.perf_counter() - start:.0f} s, peak {peak_gb(usage):.2f} GB, checkpoints "
-        f"{checkpoints / 1e6:.0f} MB, report {(root / 'run/report.html').stat().st_size / 1e6:.1f} MB"
-    )
+    seconds = time.perf_counter() - start
+    return f"{seconds:.0f} s, peak {peak_gb(usage):.2f} GB, checkpoints {checkpoints / 1e6:.0f} MB"
 
 
 if __name__ == "__main__":

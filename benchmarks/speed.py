@@ -4,7 +4,6 @@ Usage: python -m benchmarks.speed COMPARISON [--peers=PYTHON] [--office31=FOLDER
 """
 
 import argparse
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -85,8 +84,9 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if options.comparison == "default_run":
-            archive = f"git archive --prefix={_RELEASE_1}/ {_RELEASE_1} | tar -x -C {shlex.quote(scratch)}"
-            subprocess.run(archive, shell=True, cwd=ROOT, check=True)
+            archive = ["git", "archive", f"--prefix={_RELEASE_1}/", _RELEASE_1]
+            files = subprocess.check_output(archive, cwd=ROOT)
+            subprocess.run(["tar", "-x", "-C", scratch], input=files, check=True)
         commands = comparisons(options.peers, options.office31, Path(scratch))[options.comparison]
         results = race(commands, options.rounds)
         first = next(iter(results.values()))

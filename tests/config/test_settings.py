@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.helpers import ROOT
 from tfuda.cli.flags import parse_flags
 from tfuda.config.flagfiles import format_flag, format_flags, read_flagfile
-from tfuda.config.resolve import complete, resolve
+from tfuda.config.resolve import complete, resolve, sized_for
 from tfuda.config.settings import setting_fields
 from tfuda.errors import InputError
 from tfuda.run.planning import plan_of
@@ -128,3 +128,34 @@ def test_any_path_survives_a_flagfile():
         assert read_flagfile(Path("f.flags")) == [f"--source={path}"]
 
     check()
+
+
+@pytest.mark.parametrize(
+    ("given", "images", "classes", "steps"),
+    [
+        ({}, 4000, 100, 250),
+        ({}, 4001, 31, 1000),
+        ({}, 500, 101, 1000),
+        ({"steps": 700}, 500, 31, 700),
+        ({"method": "mcc"}, 500, 31, 1000),
+        ({"defaults_version": 1}, 500, 31, 1000),
+    ],
+)
+def test_auto_takes_fewer_steps_on_a_small_task(monkeypatch, given, images, classes, steps):
+    monkeypatch.setattr("tfuda.config.defaults.FROZEN_STEPS", 1000)
+    settings = resolve({"source": ".", "target": "."} | given)
+    assert sized_for(settings, images, classes).steps == steps
+
+
+@pytest.mark.parametrize(
+    ("given", "classes", "is_on"),
+    [
+        ({}, 65, False),
+        ({}, 1000, True),
+        ({"random_map": False}, 1000, False),
+        ({"defaults_version": 1}, 1000, False),
+    ],
+)
+def test_cdan_gets_the_random_map_on_many_classes(given, classes, is_on):
+    settings = resolve({"source": ".", "target": ".", "method": "cdan"} | given)
+    assert dict(sized_for(settings, 5000, classes).parameters)["random_map"] is is_on

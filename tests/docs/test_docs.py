@@ -40,6 +40,8 @@ def users_files(originals):
 @pytest.mark.slow
 def test_the_guide(users_files, tfuda_command):
     for name, *flags in commands("docs/guide.md"):
+        if any(flag.startswith("--format") for flag in flags):
+            continue
         if name == "train":
             flags += (
                 ["--steps=3"]
@@ -56,6 +58,18 @@ def test_the_guide(users_files, tfuda_command):
     assert labels == {f"mug_{index}": in_training[f"mug_{index}"] for index in range(8)}
     assert Path("runs/shop/report.html").exists()
     assert Path("saved_models/production/1/saved_model.pb").exists()
+
+
+@pytest.mark.parametrize(("number", "runtime"), [(0, "ai_edge_litert"), (1, "onnxruntime")])
+def test_the_guides_clients(finished_run, originals, tfuda_command, capsys, number, runtime):
+    pytest.importorskip(runtime)
+    shutil.copytree(finished_run, "runs/shop")
+    status, output = tfuda_command(*commands("docs/guide.md")[-2:][number])
+    assert status == 0, output
+    for name in ("bike", "pen"):
+        shutil.copy(originals / f"target/{name}/{name}_0.jpg", "photo.jpg")
+        exec(blocks("docs/guide.md", "python")[number], {})
+        assert capsys.readouterr().out == f"{name}\n"
 
 
 def test_the_page_on_measuring(users_files, finished_run, tfuda_command):

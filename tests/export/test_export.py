@@ -79,6 +79,46 @@ def test_a_bare_session_agrees_with_predictions_csv(finished_run, version):
     assert [list(helpers.CLASSES)[i] for i in answers["class_ids"]] == answers["classes"].tolist()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backbone", "size"),
+    [
+        ("InceptionV3", 75),
+        ("EfficientNetB0", 32),
+        ("ConvNeXtTiny", 32),
+        ("hf://facebook/dinov2-small", 28),
+    ],
+)
+def test_other_architectures_go_from_training_to_a_bare_session(
+    workspace, no_report, backbone, size
+):
+    weights = None if "://" in backbone else "none"
+    settings = {
+        "backbone": backbone,
+        "weights": weights,
+        "image_size": size,
+        "freeze_backbone": True,
+    }
+    result = tfuda.train(**helpers.TINY_RUN | settings | {"method": "source_only"})
+    rows = read_table(Path(result["output_dir"], "predictions.csv"))
+    files = [Path(row["path"]).read_bytes() for row in rows]
+    answers = ask_a_session(result["saved_model"], [request("serving_default", image_bytes=files)])
+    confidences = [float(row["confidence"]) for row in rows]
+    assert_allclose(answers["probabilities"].max(1), confidences, atol=1e-4)
+
+
+def test_every_output_has_a_row_for_each_image_as_the_servers_batching_needs(served):
+    pictures = np.stack([noisy_image(colour, 0, (16, 16)) for colour in helpers.CLASSES.values()])
+    files = tf.stack([*map(tf.io.encode_png, pictures)])
+    for name, signature in served.signatures.items():
+        inputs = files if name == "serving_default" else tf.constant(pictures)
+        together = signature(inputs)
+        for row in range(3):
+            alone = signature(inputs[row : row + 1])
+            assert alone["classes"] == together["classes"][row]
+            assert_allclose(alone["probabilities"][0], together["probabilities"][row], atol=1e-5)
+
+
 @pytest.mark.skipif("TFUDA_RUN" not in os.environ, reason="TFUDA_RUN names no run's folder")
 def test_a_bare_session_agrees_with_a_run_of_real_size():
     run = helpers.ROOT / os.environ["TFUDA_RUN"]

@@ -92,6 +92,20 @@ def test_a_finished_run_that_moved_with_its_data_gets_its_report(succeed):
     assert Path("run/report.html").exists(), output
 
 
+@pytest.mark.parametrize("has_its_images", [True, False])
+def test_a_finished_runs_report_is_redrawn(succeed, has_its_images):
+    restore("finished", "run")
+    if not has_its_images:
+        shutil.rmtree("target")
+    before = contents(Path("run"))
+    assert ("only the run's own thumbnails" in succeed("report", "--run=run")) != has_its_images
+    page = Path("run/report.html").read_text("utf-8")
+    assert "Measured on 36 images" in page
+    assert ('alt="Training example of' in page or 'id="sample"' in page) == has_its_images
+    Path("run/report.html").unlink()
+    assert contents(Path("run")) == before
+
+
 @pytest.mark.parametrize(
     ("name", "way"),
     [

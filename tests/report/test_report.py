@@ -1,77 +1,182 @@
-import base64
+import datetime
 import json
 import shutil
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
+import pytest
 from bs4 import BeautifulSoup
 
 import tfuda
-from tests.helpers import TINY_RUN, read_table, save_image
-from tfuda.report import figures, summary
+from tests.helpers import TINY_RUN
+from tfuda.report import mistakes, summary
+from tfuda.report.album import Album, class_examples
+from tfuda.report.commands import RunCommands
+from tfuda.report.decision import decide
+from tfuda.report.mistakes import Predictions
+from tfuda.report.run_page import write_report
 
-HOSTILE = "=<script>alert(1)<\\script>$^$ 杯"
+
+def page_of(path):
+    return BeautifulSoup(Path(path).read_text("utf-8"), "html.parser")
 
 
-def page_of(run):
-    return BeautifulSoup(Path(run, "report.html").read_text("utf-8"), "html.parser")
+def text_of(page, selector):
+    return " ".join(page.select_one(selector).text.split())
 
 
-def test_the_report_of_a_fine_tuned_run_is_complete_and_self_contained(finished_run, originals):
-    page = page_of(finished_run)
-    assert [picture["alt"] for picture in page.select("img.figure")] == [
-        "Training curves",
-        "t-SNE before and after, by domain and by class",
-        "Histograms of feature norms by domain",
-        "Alpha by layer",
-        "Responses of the most and least transferable channels",
-        "Confusion matrix",
-    ]
-    assert all(picture["src"].startswith("data:image/") for picture in page.select("img"))
-    assert not page.select("script, link, a")
-    assert str(originals) not in page.text
-    assert page.select("h2")[-2].text == "Accuracy uses target labels"
-
-    rows = sorted(read_table(finished_run / "predictions.csv"), key=lambda row: row["confidence"])
-    assert page.select_one("figure:not(.spot-check) figcaption").text.endswith(
-        Path(rows[0]["path"]).name
+def predictions(classes, labels, other=None, confidence=None, **more):
+    confidence = np.ones(len(classes)) if confidence is None else np.array(confidence)
+    return Predictions(
+        [*"abc"], np.array(classes), confidence, np.array(labels), other and np.array(other), **more
     )
 
 
-def test_names_stay_text(workspace):
-    for domain in ("source", "target"):
-        shutil.move(f"{domain}/mug", f"{domain}/{HOSTILE}")
-    save_image('target/pen/"><img src=x onerror=alert(1)>.png')
-    run = tfuda.train(**TINY_RUN | {"steps": 60})["output_dir"]
-    page = page_of(run)
-    assert not page.select("script, [onerror]")
-    assert HOSTILE in [cell.text for cell in page.select("th")]
-    drawing = base64.b64decode(page.select("img.figure")[-1]["src"].partition(",")[2])
-    assert HOSTILE[:24] in ElementTree.fromstring(drawing).itertext()
-    assert {row["label"] for row in read_table(f"{run}/predictions.csv")} == {
-        f"'{HOSTILE}",
-        "bike",
-        "pen",
+@pytest.fixture
+def metrics(finished_run):
+    return json.loads((finished_run / "metrics.json").read_text())
+
+
+def test_a_fine_tuned_runs_page_is_in_order_complete_and_self_contained(finished_run):
+    page = page_of(finished_run / "report.html")
+    order = [section["id"] for section in page.select("section") if section["id"] != "cautions"]
+    assert order == ["decision", "mistakes", "labelling", "diagnostics"]
+    assert {picture["alt"].partition(":")[0] for picture in page.select(".panels img")} == {
+        *("t-SNE by domain", "t-SNE by class", "Feature norms", "Transferability of channels"),
+        *("What those channels see", "Training"),
     }
+    assert [item.text.split()[-1] for item in page.select(".legend li")] == [
+        *("source", "target", "bike", "mug", "pen")
+    ]
+    assert all(picture["src"].startswith("data:image/") for picture in page.select("img[src]"))
+    assert not page.select("script[src], link, a:not([href^='#'])")
 
 
-def test_a_report_on_a_single_unlabelled_image(workspace):
-    result = tfuda.train(**TINY_RUN | {"target": "target/mug/mug_0.jpg"})
-    page = page_of(result["output_dir"])
-    assert "uses target labels" not in page.text
-    assert "rarely or never predicts 2 of the 3 classes" in page.text
-    assert "collapsed to few classes" in page.text
-    assert "accuracy is unknown" in summary.result_lines(result)[1]
+def test_the_first_screen_has_the_task_the_date_and_a_real_command(unlabelled_run, awkward_class):
+    page = page_of(unlabelled_run / "report.html")
+    date = json.loads((unlabelled_run / "metrics.json").read_text())["date"]
+    assert page.select_one("time")["datetime"] == date
+    assert "my shop A model that learned from source, adapted to webcam" in text_of(page, "header")
+    first = text_of(page, "#decision")
+    assert "tfuda verify --run='runs/my shop' --labels=spot_check_answers.csv" in first
+    assert not [word for word in ("agreement", "A-distance", "baseline", "CDAN") if word in first]
+    assert str(Path.cwd()) not in str(page)
+    assert "The answers that changed" in text_of(page, "#mistakes")
+    assert not page.select("[onclick], [onerror]")
+    assert awkward_class in [cell.text for cell in page.select("th")]
 
 
-def test_the_gain_is_told_in_points(finished_run):
-    metrics = json.loads((finished_run / "metrics.json").read_text())
+@pytest.mark.parametrize(
+    ("right", "right_before", "tone", "headline", "certainty"),
+    [
+        (18, 8, "good", "Adapting helped: accuracy rose from 40.0% to 90.0%.", "more than chance"),
+        (11, 10, "open", "Adapting helped: accuracy rose from 50.0% to 55.0%.", "may be chance"),
+        (8, 18, "bad", "Adapting hurt: accuracy fell from 90.0% to 40.0%.", "and spoiled 10"),
+    ],
+)
+def test_the_measured_accuracy_leads_whatever_was_guessed(
+    metrics, right, right_before, tone, headline, certainty
+):
+    metrics["verdict"] = {"finding": "likely helped", "reason": "A guess, as release 1 stored."}
+    metrics["target_accuracy"], metrics["baseline"]["target_accuracy"] = (
+        right / 20,
+        right_before / 20,
+    )
+    now, before = ([0] * count + [1] * (20 - count) for count in (right, right_before))
+    decision = decide(
+        metrics, predictions(now, [0] * 20, before), RunCommands(Path("r"), metrics, None), {}
+    )
+    assert (decision.tone, decision.headline) == (tone, headline)
+    assert certainty in decision.certainty
+    assert ("--method=source_only" in decision.steps[0].command) == (tone == "bad")
+
+
+def test_the_worst_classes_and_commonest_confusions_have_their_own_images():
+    p = predictions(classes=[0, 2, 2, 2, 0, 2, 1], labels=[0, 0, 0, 0, 1, 2, -1])
+    worst, confused = mistakes.sections(p, asked=[1])
+    assert [(g.title, g.detail) for g in worst.groups] == [
+        ("b", "0 of 1 right"),
+        ("a", "1 of 4 right"),
+    ]
+    assert worst.groups[1].examples == [(i, "Taken for c") for i in (2, 3, 1)]
+    assert confused.groups[0][:2] == ("a, taken for c", "3 images")
+    rows = [(row["name"], row["right_now"], row["taken_for"]) for row in mistakes.class_rows(p)]
+    assert rows == [("b", 0, "a"), ("a", 0.25, "c"), ("c", 1, "")]
+
+
+def test_without_labels_it_shows_the_least_sure_the_changed_and_the_unknown():
+    p = predictions([0, 0, 1, 2], [-1] * 4, [1, 0, 1, 2], [0.6, 0.4, 0.9, 1], unknown_class=2)
+    least_sure, changed, unknown = mistakes.sections(p, asked=[])
+    assert least_sure.groups[0].examples == [(1, "40% sure"), (0, "60% sure")]
+    assert [group.examples for group in changed.groups] == [[(0, "Before adapting: b")]]
+    assert unknown.groups[0].examples == [(3, "100% sure")]
+
+
+def test_a_baseline_that_was_kept_is_one_model(workspace):
+    result = tfuda.train(**TINY_RUN | {"method": "auto", "target": "target/mug/mug_0.jpg"})
+    page = page_of(Path(result["output_dir"], "report.html"))
+    assert text_of(page, "#decision h2").startswith("Adapting did not look better")
+    assert "Before" not in page.select_one("main").text
+    assert len(page.select("#embedding img")) == 1
+
+
+def test_a_thousand_classes_of_noise_stay_under_15_mb(finished_run, metrics):
+    def noise(side):
+        return lambda i: np.random.default_rng(i).integers(256, size=(side, side, 3), dtype="uint8")
+
+    metrics["class_names"] = [f"a long name for class number {k}" for k in range(1000)]
+    arrays, labels = dict(np.load(finished_run / "diagnostics.npz")), np.arange(2000) % 1000
+    arrays |= {"target_labels": labels, "adapted_confidence": np.ones(2000)}
+    arrays |= dict.fromkeys(("adapted_classes", "baseline_classes"), labels // 2)
+    sheets = dict(
+        zip(("spot_check", "sample", "to_label"), np.arange(150).reshape(3, -1), strict=True)
+    )
+    album = Album.of_target(noise(448), [*map(str, range(2000))], sheets, range(150, 220))
+    album.examples.update(class_examples(noise(128), labels))
+    commands = RunCommands(Path("run"), metrics, None)
+    write_report(Path("report.html"), commands, arrays, album, datetime.date(2026, 1, 1))
+    page = page_of("report.html")
+    assert Path("report.html").stat().st_size < 15e6
+    assert (len(page.select("#classes img")), len(page.select(".sheet img"))) == (1000, 150)
+    assert len(page.select("#every-class tr")) == 1001
+
+
+def test_redrawing_needs_only_the_folder_and_names_a_damaged_file(finished_run, tfuda_command):
+    shutil.copytree(finished_run, "moved")
+    assert tfuda_command("report", "--run=moved") == (0, "Report: moved/report.html\n")
+    assert "--run=moved" in text_of(page_of("moved/report.html"), "#decision")
+    for name in ("pictures.json", "diagnostics.npz"):
+        Path("moved", name).write_text("{")
+        status, output = tfuda_command("report", "--run=moved")
+        assert status == 1
+        assert f"{name} is missing" in output
+
+
+def test_an_evaluations_page_has_its_drift_and_its_comparison(
+    finished_run, unlabelled_original, originals, tfuda_command
+):
+    flags = ["evaluate", f"--run={finished_run}", "--report=page.html"]
+    assert tfuda_command(*flags, f"--images={unlabelled_original}/webcam")[0] == 3
+    page = page_of("page.html")
+    assert text_of(page, "#decision h2").startswith("The images differ")
+    assert len(page.select("#drift img")) == 10
+    assert "--labels=sample_answers.csv" in text_of(page, "#decision")
+
+    against = f"--against={unlabelled_original}/runs/my shop"
+    assert tfuda_command(*flags, f"--images={originals}/target", against)[0] == 0
+    assert "points better than my shop" in text_of(page_of("page.html"), "#decision h2")
+    Path("page.html").write_text("mine")
+    assert "is another file" in tfuda_command(*flags, f"--images={originals}/target")[1]
+
+
+def test_the_gain_is_told_in_points(metrics):
     metrics["target_accuracy"], metrics["baseline"]["target_accuracy"] = 0.8, 0.825
     assert summary.result_lines(metrics)[-2].endswith("a gain of -2.5 points.")
 
 
-def test_the_confusion_matrix_has_true_classes_as_rows():
-    arrays = {"target_labels": np.array([0, 0, 1, -1]), "adapted_classes": np.array([0, 2, 1, 1])}
-    shares = figures.confusion(arrays, "abc").axes[0].images[0].get_array()
-    assert shares.tolist() == [[0.5, 0, 0.5], [0, 1, 0], [0, 0, 0]]
+def test_one_unlabelled_image_gets_its_warnings(workspace):
+    result = tfuda.train(**TINY_RUN | {"target": "target/mug/mug_0.jpg"})
+    cautions = text_of(page_of(Path(result["output_dir"], "report.html")), "#cautions")
+    assert "rarely or never predicts 2 of the 3 classes" in cautions
+    assert "collapsed to few classes" in cautions
+    assert "accuracy is unknown" in summary.result_lines(result)[1]

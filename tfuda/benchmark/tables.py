@@ -117,10 +117,10 @@ def write_plot(path: Path, entries: Sequence[Entry]) -> None:
     import matplotlib
     from matplotlib.figure import Figure as Plot
 
-    from tfuda.report.figures import STYLE, class_palette
+    from tfuda.report.figures import STYLE
 
     labels = list(_grouped(entries, lambda entry: entry.label))
-    colours = dict(zip(labels, class_palette(len(labels)), strict=True))
+    colours = dict(zip(labels, _palette(len(labels)), strict=True))
     tasks = _grouped((entry for entry in entries if entry.result), lambda entry: entry.task)
     across = min(len(tasks), 3)
     down = math.ceil(len(tasks) / across)
@@ -213,3 +213,11 @@ def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         return f"| {' | '.join(' '.join(cell.split()) for cell in escaped)} |\n"
 
     return line(header) + "|---" * len(header) + "|\n" + "".join(map(line, rows))
+
+
+def _palette(count: int) -> np.ndarray:
+    import matplotlib
+
+    maps = ["tab10"] if count <= 10 else ["tab20", "tab20b", "tab20c"]
+    colours = np.concatenate([matplotlib.colormaps[name](range(20)) for name in maps])
+    return colours[np.arange(count) % len(colours)]

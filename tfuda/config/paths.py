@@ -12,7 +12,7 @@ from tfuda.files import MODEL_SUFFIXES
 def absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     """Those of the settings that are paths, so that `run.flags` repeats a run from any folder."""
     given = {name: value for name, value in values.items() if value}
-    paths = {name: _absolute(given[name]) for name in ("data_dir", "cache_dir") if name in given}
+    paths = {name: _absolute(given[name]) for name in given.keys() & {"data_dir", "cache_dir"}}
     for name in filter(given.get, ("source", "target")):
         places = (locate(place, paths.get("data_dir")) for place in given[name].splitlines())
         paths[name] = "\n".join(dict.fromkeys(places))

@@ -89,7 +89,8 @@ def servable_of(
             f"Received: input shape {(None, *layout.shape)}"
         )
     front, rest = (cut(lean, point), after(lean, point)) if point else (tf.identity, lean)
-    shape = (*(point.output.shape[1:3] if point else size), layout.channels)
+    height, width = point.output.shape[1:3] if point else size
+    shape = (height, width, layout.channels)
 
     def as_input(images: Tensor) -> Tensor:
         if layout.channels == 1 and images.shape[-1] != 1:
@@ -129,7 +130,8 @@ def servable_of(
         shape,
         prepare,
         lambda prepared: finish(scores(prepared)),
-        lambda prepared: finish(scores_of_one()(tf.reshape(prepared, (1, *prepared_shape)))),
+        # From a reshape, Grappler would conclude that every batch has one image.
+        lambda prepared: finish(scores_of_one()(tf.gather(prepared, [0]))),
         [*scores.variables, *(variable.value for variable in getattr(front, "variables", ()))],
         lambda images: np.asarray(finish(trained_scores(images))),
         any("16" in layer.compute_dtype for layer in all_layers(model)),
@@ -140,7 +142,7 @@ def trial_pictures(shape: tuple[int, int, int]) -> np.ndarray:
     """Three patchworks of colours, to try a model on where there are no real images."""
     patches = np.random.default_rng(0).integers(256, size=(3, 5, 5, 3), dtype="uint8")
     pictures = [Image.fromarray(each).resize((shape[1], shape[0])) for each in patches]
-    return np.stack(pictures)[..., : shape[2]]
+    return np.stack([*map(np.asarray, pictures)])[..., : shape[2]]
 
 
 def _simplified(model: keras.Model) -> keras.Model:

@@ -27,7 +27,7 @@ def serving_signatures(servable: Servable) -> dict[str, tf.types.experimental.Co
         # Several CPU kernels reject an empty batch.
         count = tf.shape(request)[0]
         probabilities = tf.cond(count > 0, classify, lambda: tf.zeros((0, len(names))))
-        probabilities = tf.ensure_shape(probabilities, (None, len(names)))
+        probabilities = tf.reshape(probabilities, (-1, len(names)))
         class_ids = tf.argmax(probabilities, axis=-1)
         classes = tf.gather(tf.constant(names), class_ids)
         return {"probabilities": probabilities, "class_ids": class_ids, "classes": classes}

@@ -18,9 +18,11 @@ Arrays = Mapping[str, np.ndarray]
 # A title and a data URL.
 Panel = tuple[str, str]
 
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
+    "axes.titlesize": 11,
+    "figure.constrained_layout.use": True,
     "font.size": 10,
     "legend.frameon": False,
     "svg.fonttype": "none",
@@ -51,7 +53,7 @@ def draw_all(arrays: Arrays, class_names: Sequence[str], is_compared: bool) -> d
     palette = np.full(len(class_names), _OTHER_CLASSES)
     palette[coloured] = _CLASS_COLOURS[: len(coloured)]
     legend = [(class_names[k], palette[k]) for k in coloured]
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings(action="ignore"):
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings(action="ignore"):
         maps = [_embedding(arrays, *model, domains, palette) for model in models.items()]
         return {
             "by_domain": [by_domain for by_domain, _ in maps],
@@ -129,7 +131,7 @@ def _channels(arrays: Arrays) -> Iterator[Panel]:
         return
     maps, count = arrays["channel_maps"], len(arrays["channel_numbers"])
     for end, columns in zip(("most", "least"), np.array_split(range(count), 2), strict=True):
-        figure = Figure((4.2, len(maps) + 0.3), layout="constrained")
+        figure = Figure((4.2, len(maps) + 0.3))
         grid = figure.subplots(len(maps), len(columns) + 1, squeeze=False)
         frame = {"extent": (0, 1, 0, 1), "interpolation": "bilinear"}
         for row, image, responses, domain in zip(
@@ -149,7 +151,7 @@ def _channels(arrays: Arrays) -> Iterator[Panel]:
 
 def _axes(height: float = 2.4, **settings: Any) -> Axes:
     # Fixed margins, because finding the best ones takes longer than drawing.
-    return Figure((4.2, height)).add_axes((0.15, 0.2, 0.82, 0.76), **settings)
+    return Figure((4.2, height), layout="none").add_axes((0.15, 0.2, 0.82, 0.76), **settings)
 
 
 def _url(axes: Axes, kind: str = "svg") -> str:

@@ -83,7 +83,7 @@ def class_rows(p: Predictions) -> list[dict[str, Any]]:
     def count(values: np.ndarray) -> np.ndarray:
         return np.bincount(values, minlength=len(p.class_names))
 
-    labelled, taken_for = count(p.labels[p.labels >= 0]), {}
+    labelled, taken_for = count(p.labels[p.labels >= 0]), dict[int, str]()
     for (label, predicted), _ in _confused_pairs(p):
         taken_for.setdefault(label, p.class_names[predicted])
     columns = {"labelled": labelled}

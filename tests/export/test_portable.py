@@ -1,0 +1,112 @@
+import json
+import shutil
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+from numpy.testing import assert_allclose
+
+import tfuda
+from tests.helpers import CLASSES, TINY_RUN, predictions_by_name, read_table
+from tfuda.data.store.images import load_image
+from tfuda.export.portable import RUNTIMES, write_portable
+from tfuda.export.servable import servable_of, trial_pictures
+
+PICTURES = trial_pictures((8, 8, 3))
+
+
+@pytest.fixture(params=list(RUNTIMES))
+def format(request):
+    pytest.importorskip({"litert": "ai_edge_litert", "onnx": "onnxruntime"}[request.param])
+    return request.param
+
+
+def servable_with(*members):
+    start = [keras.Input((8, 8, 3)), layers.Rescaling(1 / 255), layers.Conv2D(4, 3)]
+    return servable_of(
+        keras.Sequential([*start, *members, layers.Flatten(), layers.Dense(3)]), None
+    )
+
+
+@pytest.mark.parametrize(("flag", "tolerance"), [("--noint8", 1e-4), ("--int8", 0.1)])
+def test_the_file_gives_the_runs_predictions(finished_run, tfuda_command, format, flag, tolerance):
+    flags = [f"--run={finished_run}", f"--format={format}", flag, "--export_dir=out"]
+    status, output = tfuda_command("export", *flags)
+    assert status == 0, output
+    assert "Agreement with the trained model: 100.0% of 24 images" in output
+    (file,) = Path("out").glob(f"{format}*-1/{RUNTIMES[format].FILE_NAME}")
+    about = json.loads(file.with_name("model.json").read_text())
+    assert about["class_names"] == list(CLASSES)
+
+    rows = read_table(finished_run / "predictions.csv")
+    images = np.stack([load_image(Path(row["path"]).read_bytes(), about["width"]) for row in rows])
+    probabilities = RUNTIMES[format].load(file)(images)
+    assert [about["class_names"][k] for k in probabilities.argmax(1)] == [r["label"] for r in rows]
+    assert_allclose(probabilities.max(1), [float(r["confidence"]) for r in rows], atol=tolerance)
+
+
+def test_a_transformers_operations_convert(format):
+    members = layers.Conv2D(4, 3, groups=4), layers.LayerNormalization(), layers.Activation("gelu")
+    servable = servable_with(*members)
+    written = write_portable(servable, Path("out"), format, PICTURES, PICTURES[:0])
+    assert_allclose(RUNTIMES[format].load(written.path)(PICTURES), servable(PICTURES), atol=1e-4)
+
+
+def test_an_operation_that_the_runtime_lacks_is_named(format):
+    with pytest.raises(ValueError, match=r"does not convert .* Digamma"):
+        servable = servable_with(layers.Lambda(lambda x: tf.math.digamma(x * x + 1)))
+        write_portable(servable, Path("out"), format, PICTURES, PICTURES[:0])
+    assert not list(Path("out").glob("*-1"))
+
+
+def test_int8_calibrates_on_the_target_and_asks_for_it_once_it_has_moved(
+    workspace, tfuda_command, no_report, monkeypatch
+):
+    pytest.importorskip("onnxruntime")
+    tfuda.train(**TINY_RUN, output_dir="run")
+    target = {load_image(path.read_bytes(), 16).tobytes() for path in Path("target").glob("*/*")}
+    seen = []
+    monkeypatch.setattr("tfuda.export.onnx._quantize", lambda path, images: seen.extend(images))
+    command = ["export", "--run=run", "--format=onnx"]
+    assert tfuda_command(*command, "--int8")[0] == 0
+    assert {image.tobytes() for image in seen} == target
+
+    shutil.move("target", "moved")
+    assert "Pass --images" in tfuda_command(*command, "--int8")[1]
+    assert "onnx-int8-2" in tfuda_command(*command, "--int8", "--images=moved")[1]
+    assert "test patterns" in tfuda_command(*command)[1]
+    assert "need --format" in tfuda_command("export", "--run=run", "--int8")[1]
+
+
+def test_8_bit_features_are_cached_apart_and_close_to_float32s(workspace, no_report):
+    pytest.importorskip("onnxruntime")
+    plain, quick = (
+        predictions_by_name(tfuda.train(**TINY_RUN, int8_features=on)["output_dir"])
+        for on in (False, True)
+    )
+    assert plain != quick
+    assert_allclose(
+        *([float(each[name][1]) for name in plain] for each in (plain, quick)), atol=0.05
+    )
+
+
+@pytest.mark.filterwarnings("ignore:.*deprecated")
+@pytest.mark.parametrize("stored", ["model.keras", "saved_model"])
+def test_a_runs_own_files_go_through_the_stock_converter(finished_run, stored):
+    model, images = (
+        keras.saving.load_model(finished_run / "model.keras"),
+        trial_pictures((16, 16, 3)),
+    )
+    converter = tf.lite.TFLiteConverter.from_keras_model(model)
+    if stored == "saved_model":
+        version = str(finished_run.parent / "export/1")
+        converter = tf.lite.TFLiteConverter.from_saved_model(version, ["serving_sized"])
+    runner = tf.lite.Interpreter(model_content=converter.convert()).get_signature_runner()
+    ((name, details),) = runner.get_input_details().items()
+    outputs = runner(**{name: images[:1].astype(details["dtype"])})
+    assert_allclose(
+        outputs.get("probabilities", next(iter(outputs.values()))), model(images[:1]), atol=1e-4
+    )
