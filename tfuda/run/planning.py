@@ -94,7 +94,7 @@ def _shared_with_the_frozen_head(settings: Settings) -> set[str]:
 def _trial(settings: Settings, method: str, also_shared: Collection[str]) -> Recipe:
     """`method` with its own defaults, on the frozen backbone unless that has yet to learn."""
     shared = {*_SHARED, *also_shared}
-    # A warm start goes on from what the frozen default gives, whatever batch fine-tuning takes.
+    # A warm start goes on from a head with the frozen defaults, whatever batch fine-tuning takes.
     if not settings.warm_start or settings.batch_size > 32:
         shared.add("batch_size")
     if settings.freeze_backbone or not settings.is_pretrained:
