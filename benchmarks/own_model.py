@@ -93,7 +93,7 @@ def on_digits(root: Path, files: list[str]) -> None:
 def on_office31(root: Path) -> None:
     print("| run | third domain | the model | adapted | kept |\n|---|---|---|---|---|")
     for source, target, third in itertools.permutations(OFFICE31):
-        job, first = trained({"data_dir": root, "source": source, "target": target})
+        job, first = trained({"data_dir": root, "source": source, "target": target, "steps": 1000})
         classifier = first.model.classifier(job.settings.resize_to)
         settings = {"data_dir": root, "target": third, "target_share": SEEN_SHARE}
         # What a run's folder would say of its model.

@@ -19,6 +19,7 @@ from tfuda.errors import InputError
 from tfuda.evaluation import reliability
 from tfuda.evaluation.drift import drifted
 from tfuda.evaluation.gain import Gain, gain_of
+from tfuda.files import check_writable
 from tfuda.fitting.outcomes import Outcome
 from tfuda.inference.opened_run import OpenedRun, new_images
 from tfuda.inference.predict import check_output
@@ -166,6 +167,8 @@ def _check_files(request: Request, run: OpenedRun, location: str) -> None:
         with page.open("rb") as file:
             if MARK not in file.read(1000):
                 raise InputError(f"--report={page} is another file. Name a new one.")
+    if request.report:
+        check_writable("report", Path(request.report).expanduser().parent)
     chosen = (run.folder.to_label.stem, run.folder.spot_check.stem)
     if request.labels and Path(request.labels).stem.startswith(chosen):
         logger.warning(
