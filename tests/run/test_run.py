@@ -26,7 +26,7 @@ def test_the_folder_of_a_finished_run(finished_run):
     assert set(os.listdir(finished_run)) - {".lock"} == {
         *("run.flags", "metrics.json", "predictions.csv", "model.keras", "diagnostics.npz"),
         *("spot_check.csv", "report.html", "tensorboard", "checkpoints", "source_weights.npz"),
-        *("to_label.csv", "reference.npz"),
+        *("to_label.csv", "reference.npz", "pictures.json"),
     }
     metrics = json.loads((finished_run / "metrics.json").read_text())
     assert metrics.items() >= {("format_version", 1), ("method", "cdan"), ("steps", 60)}

@@ -56,7 +56,7 @@ def test_sigkill_at_several_moments(workspace, uninterrupted, caplog):
     # In the middle of writing the checkpoint of step 8.
     kill("numpy.lib.format:write_array", 10)
     assert list(Path("run/checkpoints").glob(".partial-*"))
-    kill("tfuda.export.export:write_warmup_requests", 1)
+    kill("tfuda.export.saved_model:write_warmup_requests", 1)
     assert not Path("saved_models/run/1").exists()
     tfuda.train(**RUN, output_dir="run")
     assert "resuming from step 12" in caplog.text
