@@ -34,7 +34,7 @@ def draw(axes: Axes, folder: Path) -> None:
 def main() -> None:
     picture, *folders = sys.argv[1:]
     with matplotlib.rc_context(STYLE):
-        figure = Figure((10, 3))
+        figure = Figure((10, 3), layout="constrained")
         panels = figure.subplots(1, len(folders), sharey=True, squeeze=False)[0]
         for axes, folder in zip(panels, folders, strict=True):
             draw(axes, Path(folder))

@@ -125,7 +125,8 @@ def write_plot(path: Path, entries: Sequence[Entry]) -> None:
     across = min(len(tasks), 3)
     down = math.ceil(len(tasks) / across)
     with matplotlib.rc_context(STYLE):
-        plot = Plot((3.6 * across + 3, max(3 * down + 0.4, 0.22 * len(labels))))
+        size = 3.6 * across + 3, max(3 * down + 0.4, 0.22 * len(labels))
+        plot = Plot(size, layout="constrained")
         lines = {}
         for index, (task, runs) in enumerate(tasks.items(), start=1):
             axes = plot.add_subplot(down, across, index, title=task, xlabel="step", ylabel="%")

@@ -22,7 +22,6 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 11,
-    "figure.constrained_layout.use": True,
     "font.size": 10,
     "legend.frameon": False,
     "svg.fonttype": "none",
@@ -131,7 +130,7 @@ def _channels(arrays: Arrays) -> Iterator[Panel]:
         return
     maps, count = arrays["channel_maps"], len(arrays["channel_numbers"])
     for end, columns in zip(("most", "least"), np.array_split(range(count), 2), strict=True):
-        figure = Figure((4.2, len(maps) + 0.3))
+        figure = Figure((4.2, len(maps) + 0.3), layout="constrained")
         grid = figure.subplots(len(maps), len(columns) + 1, squeeze=False)
         frame = {"extent": (0, 1, 0, 1), "interpolation": "bilinear"}
         for row, image, responses, domain in zip(
@@ -151,7 +150,7 @@ def _channels(arrays: Arrays) -> Iterator[Panel]:
 
 def _axes(height: float = 2.4, **settings: Any) -> Axes:
     # Fixed margins, because finding the best ones takes longer than drawing.
-    return Figure((4.2, height), layout="none").add_axes((0.15, 0.2, 0.82, 0.76), **settings)
+    return Figure((4.2, height)).add_axes((0.15, 0.2, 0.82, 0.76), **settings)
 
 
 def _url(axes: Axes, kind: str = "svg") -> str:
