@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 from numpy.testing import assert_allclose
 
@@ -36,6 +37,28 @@ def test_an_anchored_network_is_the_same_in_inference_and_in_training(options):
         tfuda.replace_batchnorm(anchored)(both, training=True)[12:], expected, atol=1e-4
     )
     assert np.abs(tfuda.replace_batchnorm(model)(both, training=True)[12:] - expected).max() > 0.1
+
+
+def test_a_shared_norm_gets_the_moments_of_all_its_inputs_however_far_from_zero():
+    inputs, norm = keras.Input((3,)), layers.BatchNormalization(name="norm")
+    model = keras.Model(inputs, norm(inputs) + norm(inputs + 1))
+    rows = 1000 + normal(12, 3)
+    anchored = anchor_batchnorm(model, [rows[:5], rows[5:]]).get_layer("norm")
+    seen = np.concatenate([rows, rows + 1], dtype="float64")
+    assert_allclose(anchored.moving_mean, seen.mean(axis=0), rtol=1e-6)
+    assert_allclose(anchored.moving_variance, seen.var(axis=0), rtol=1e-3)
+
+
+def test_statistics_are_measured_in_a_graph_which_frees_each_activation():
+    modes = []
+
+    def watch(images):
+        modes.append(tf.executing_eagerly())
+        return images
+
+    members = [layers.Lambda(watch, output_shape=(6, 6, 3)), layers.BatchNormalization()]
+    anchor_batchnorm(keras.Sequential([keras.Input((6, 6, 3)), *members]), [IMAGES])
+    assert modes and not any(modes)
 
 
 def test_rescaled_kernels_have_a_median_norm_of_one_and_change_nothing():

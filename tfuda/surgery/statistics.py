@@ -28,7 +28,7 @@ def adabn(model: keras.Model, batches: Iterable[Tensor], *, alpha: bool = False)
     def with_new_statistics(norm: keras.Layer) -> Replacement | None:
         if norm not in moments:
             return None
-        gain = _gain(norm, *moments[norm]) if alpha else 1.0
+        gain = ops.convert_to_numpy(_gain(norm, *moments[norm])) if alpha else 1.0
         parameters = [gain * weight for weight in norm.get_weights()[:-2]]
         return Replacement(type(norm).from_config(norm.get_config()), [*parameters, *moments[norm]])
 
@@ -67,32 +67,41 @@ def anchor_batchnorm(model: keras.Model, batches: Iterable[Tensor]) -> keras.Mod
     return rewrite(model, anchored)
 
 
-def _gain(norm: BatchNormalization, mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+def _gain(norm: BatchNormalization, mean: Tensor, variance: Tensor) -> Tensor:
     """TransNorm's `(1 + alpha) / 2`, between the stored statistics and these."""
     if not norm.scale:
-        return np.ones_like(mean)
-    stored = norm.moving_mean.numpy() / np.sqrt(norm.moving_variance.numpy() + norm.epsilon)
-    closeness = 1 / (1 + np.abs(stored - mean / np.sqrt(variance + norm.epsilon)))
-    return (1 + closeness / closeness.mean()) / 2
+        return ops.ones_like(mean)
+    stored = ops.divide(norm.moving_mean, ops.sqrt(ops.add(norm.moving_variance, norm.epsilon)))
+    closeness = 1 / (1 + ops.abs(stored - ops.divide(mean, ops.sqrt(variance + norm.epsilon))))
+    return (1 + closeness / ops.mean(closeness)) / 2
 
 
 class _MeasuringNorm(BatchNormalization):
-    """Adds up the moments of its inputs. It must be called eagerly."""
+    """Keeps the count, mean and variance of all its inputs so far in `seen`."""
 
     uses_batch_statistics = uses_alpha = False
-    # The sums of the examples' means, and of their mean squares.
-    sums: np.ndarray | float = 0.0
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        super().build(input_shape)
+        shape = (3, input_shape[self.axis])
+        self.seen = self.add_weight(shape, "zeros", "float32", trainable=False, autocast=False)
 
     def call(self, inputs: Tensor) -> Tensor:
-        axes = [axis for axis in range(inputs.ndim) if axis != self.axis % inputs.ndim]
-        moments = ops.moments(ops.cast(inputs, "float32"), axes)
-        mean, variance = (ops.convert_to_numpy(each).astype("float64") for each in moments)
-        self.sums = self.sums + len(inputs) * np.stack([mean, variance + mean**2])
+        axes = [axis for axis in range(len(inputs.shape)) if axis != self.axis % len(inputs.shape)]
+        mean, variance = ops.moments(ops.cast(inputs, "float32"), axes)
+        self._add(ops.cast(ops.shape(inputs)[0], "float32"), mean, variance)
         outputs = super().call(inputs, training=self.uses_batch_statistics)
         if not self.uses_alpha:
             return outputs
-        gain = np.expand_dims(_gain(self, mean, variance), axes)
+        gain = ops.expand_dims(_gain(self, mean, variance), axes)
         return outputs * ops.cast(gain, outputs.dtype)
+
+    def _add(self, count: Tensor, mean: Tensor, variance: Tensor) -> None:
+        """Merges the moments, since sums of squares would lose a small variance in float32."""
+        old_count, old_mean, old_variance = ops.unstack(self.seen)
+        share, step = count / (old_count + count), mean - old_mean
+        variance = (1 - share) * (old_variance + share * step**2) + share * variance
+        self.seen.assign(ops.stack([old_count + count, old_mean + share * step, variance]))
 
 
 def _input_moments(
@@ -112,13 +121,15 @@ def _input_moments(
         probes[layer] = _MeasuringNorm.from_config(layer.get_config() | changes)
         probes[layer].uses_alpha = uses_alpha
         probes[layer].uses_batch_statistics = uses_batch_statistics
-        return Replacement(probes[layer], layer.weights)
+        nothing_seen = np.zeros((3, *layer.moving_mean.shape))
+        return Replacement(probes[layer], [*layer.weights, nothing_seen])
 
     probe, count = rewrite(model, measuring), 0
+    probe.jit_compile = False
     for batch in batches:
-        probe(batch, training=False)
+        # An eager call would hold every layer's output at once: 12 GB for 64 images in ResNet-50.
+        probe.predict_on_batch(batch)
         count += len(batch)
     if not count:
         raise ValueError("`batches` must hold some images. Received: none")
-    means = {norm: np.asarray(probes[norm].sums) / count for norm in probes}
-    return {norm: (m, np.maximum(square - m**2, 0)) for norm, (m, square) in means.items()}
+    return {norm: tuple(probes[norm].seen.numpy()[1:]) for norm in probes}
