@@ -10,7 +10,7 @@ from bs4 import BeautifulSoup
 import tfuda
 from tests.helpers import TINY_RUN
 from tfuda.report import mistakes, summary
-from tfuda.report.album import Album, class_examples
+from tfuda.report.album import Album, class_examples, clearest_of_each_class
 from tfuda.report.commands import RunCommands
 from tfuda.report.decision import decide
 from tfuda.report.mistakes import Predictions
@@ -120,6 +120,12 @@ def test_a_baseline_that_was_kept_is_one_model(workspace):
     assert len(page.select("#embedding img")) == 1
 
 
+def test_a_class_is_shown_by_a_clear_image_and_not_by_a_dark_one():
+    noise = np.random.default_rng(0).integers(256, size=(8, 8, 3), dtype="uint8")
+    images = np.stack([noise // 20, noise // 2, noise, noise // 20])
+    assert clearest_of_each_class(images.__getitem__, np.array([0, 3, 0, 3])) == {0: 2, 3: 1}
+
+
 def test_a_thousand_classes_of_noise_stay_under_15_mb(finished_run, metrics):
     def noise(side):
         return lambda i: np.random.default_rng(i).integers(256, size=(side, side, 3), dtype="uint8")
@@ -132,7 +138,7 @@ def test_a_thousand_classes_of_noise_stay_under_15_mb(finished_run, metrics):
         zip(("spot_check", "sample", "to_label"), np.arange(150).reshape(3, -1), strict=True)
     )
     album = Album.of_target(noise(448), [*map(str, range(2000))], sheets, range(150, 220))
-    album.examples.update(class_examples(noise(128), labels))
+    album.examples.update(class_examples(noise(128), {k: k for k in range(1000)}))
     commands = RunCommands(Path("run"), metrics, None)
     write_report(Path("report.html"), commands, arrays, album, datetime.date(2026, 1, 1))
     page = page_of("report.html")

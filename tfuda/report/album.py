@@ -13,6 +13,7 @@ from PIL import Image
 from tfuda.data.readers.listing import Content
 from tfuda.data.store.decode import BadImageError, as_rgb, decode, quiet_pillow
 from tfuda.data.store.images import decoding_pool
+from tfuda.types import Reader
 
 # The most images that one sheet asks labels for.
 SHEET_SIZE = 50
@@ -20,6 +21,7 @@ SHEET_SIZE = 50
 _LARGE, _LARGE_BYTES = 448, 30_000
 _SMALL, _SMALL_BYTES = 256, 14_000
 _ALL_CLASSES_BYTES = 2_800_000
+_TRIED_AS_EXAMPLES = 5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,11 +69,20 @@ class Album:
         return [position for positions in self.sheets.values() for position in positions]
 
 
-def class_examples(read: Callable[[int], Content], labels: np.ndarray) -> dict[int, str]:
-    classes, firsts = (each.tolist() for each in np.unique(labels, return_index=True))
-    limit = min(_ALL_CLASSES_BYTES // max(len(classes), 1), _SMALL_BYTES)
-    pictures = _pictures(read, firsts, _SMALL, limit)
-    return {k: pictures[p] for k, p in zip(classes, firsts, strict=True) if p in pictures}
+def clearest_of_each_class(read: Reader, labels: np.ndarray) -> dict[int, int]:
+    """Of each class's first few images, the position of the one with the most contrast."""
+    clearest = {}
+    for label in np.unique(labels).tolist():
+        firsts = np.flatnonzero(labels == label)[:_TRIED_AS_EXAMPLES]
+        contrasts = read(firsts)[:, ::4, ::4].std(axis=(1, 2, 3))
+        clearest[label] = int(firsts[contrasts.argmax()])
+    return clearest
+
+
+def class_examples(read: Callable[[int], Content], positions: Mapping[int, int]) -> dict[int, str]:
+    limit = min(_ALL_CLASSES_BYTES // max(len(positions), 1), _SMALL_BYTES)
+    pictures = _pictures(read, positions.values(), _SMALL, limit)
+    return {label: pictures[p] for label, p in positions.items() if p in pictures}
 
 
 def short_paths(paths: Sequence[str]) -> list[str]:

@@ -15,7 +15,14 @@ from tfuda.config.settings import Settings
 from tfuda.errors import InputError, first_line
 from tfuda.fitting.task import AnswerKey, Task
 from tfuda.report import run_page
-from tfuda.report.album import SHEET_SIZE, Album, class_examples, picture, short_paths
+from tfuda.report.album import (
+    SHEET_SIZE,
+    Album,
+    class_examples,
+    clearest_of_each_class,
+    picture,
+    short_paths,
+)
 from tfuda.report.commands import RunCommands
 from tfuda.report.figures import Arrays
 from tfuda.report.mistakes import Predictions, shown_positions
@@ -63,11 +70,10 @@ def album_of(
     shown = shown_positions(p, np.concatenate([each[:SHEET_SIZE] for each in sheets.values()]))
     album = Album.of_target(lambda i: target.content(task.target.indices[i]), names, sheets, shown)
     labelled = target if settings.labelled_share or source is None else source
+    clearest = clearest_of_each_class(task.source.read, task.source_labels)
     return dataclasses.replace(
         album,
-        examples=class_examples(
-            lambda i: labelled.content(task.source.indices[i]), task.source_labels
-        ),
+        examples=class_examples(lambda i: labelled.content(task.source.indices[i]), clearest),
         given=[(names[i], task.class_names[k]) for i, k in enumerate(task.target_labels) if k >= 0],
     )
 
