@@ -86,7 +86,8 @@ def _feature_norms(arrays: Arrays, model: str, title: str, domains: Sequence[str
         label, (heights, _) = f"{domain}, mean {values.mean():.1f}", np.histogram(values, bins)
         look: dict[str, Any] = {"fill": True, "color": _COLOURS[domain], "alpha": 0.6}
         axes.stairs(heights / len(values), bins, label=label, **look)
-    axes.legend()
+    axes.set_ymargin(0.3)
+    axes.legend(loc="upper left")
     return title, _url(axes)
 
 

@@ -69,7 +69,9 @@ function setUpLabelling(section) {
     const example = option && one("img", option);
     if (example) one("#example").src = example.src;
     else one("#example").removeAttribute("src");
-    one("#example-name").textContent = example ? `Training example of ${option.textContent}` : "";
+    one("#example-name").textContent = example
+      ? `Training example of ${option.textContent}`
+      : option ? "" : "Pick a class to see an example here";
   }
 
   function filter() {
