@@ -24,6 +24,10 @@ def settings(*arguments):
     return complete(resolve(*parse_flags(setting_fields(), [*data, *arguments])), 224)
 
 
+def plan(*arguments):
+    return plan_of(settings(*arguments), images=5000, classes=31)
+
+
 def test_the_papers_recipe():
     resolved = settings(f"--flagfile={ROOT / 'recipes/office31_literal.flags'}").applicable()
     assert resolved.items() >= {
@@ -55,22 +59,31 @@ def test_a_flagfile_of_format_1_keeps_its_defaults():
     Path("old.flags").write_text("# tfuda flagfile, format 1\n--nofreeze_backbone\n--method=safn")
     old = settings("--flagfile=old.flags")
     assert has(old, warm_start=False, augment="crop", steps=10_000, sync_norm=False)
-    auto = plan_of(settings("--flagfile=old.flags", "--method=auto")).finals
+    auto = plan("--flagfile=old.flags", "--method=auto").finals
     assert [auto[name].augmentation.name for name in ("mcc", "safn")] == ["resized_crop", "crop"]
 
 
 def test_the_baseline_is_frozen_unless_the_backbone_has_yet_to_learn():
-    assert plan_of(settings("--nofreeze_backbone")).baseline.freeze_backbone
-    scratch = plan_of(settings("--backbone=dtn", "--steps=7")).baseline
+    assert plan("--nofreeze_backbone").baseline.freeze_backbone
+    scratch = plan("--backbone=dtn", "--steps=7").baseline
     assert (scratch.method, scratch.norm) == ("source_only", "bn")
     assert (scratch.freeze_backbone, scratch.steps) == (False, 7)
 
 
 def test_a_warm_start_begins_with_what_the_frozen_default_trains():
     flags = ["--method=cdan", "--bottleneck_units=9"]
-    warm = plan_of(settings(*flags, "--nofreeze_backbone", "--steps=5", "--batch_size=16"))
-    assert warm.trials == {"frozen": plan_of(settings(*flags)).finals["cdan"]}
-    assert plan_of(settings("--nofreeze_backbone")).trials == plan_of(settings()).trials
+    warm = plan(*flags, "--nofreeze_backbone", "--steps=5", "--batch_size=16")
+    assert warm.trials == {"frozen": plan(*flags).finals["cdan"]}
+
+
+@pytest.mark.parametrize(("images", "steps"), [(500, 250), (5000, 1000)])
+def test_auto_fine_tunes_from_the_very_heads_of_the_frozen_default(monkeypatch, images, steps):
+    monkeypatch.setattr("tfuda.config.defaults.FROZEN_STEPS", 1000)
+    warm, frozen = (
+        plan_of(sized_for(settings(*flags), images, 31), images, 31).trials
+        for flags in (["--nofreeze_backbone"], [])
+    )
+    assert warm == frozen and {trial.steps for trial in warm.values()} == {steps}
 
 
 def test_what_does_not_apply_is_dropped_from_a_flagfile_but_refused_when_typed(caplog):

@@ -27,7 +27,7 @@ AUTO = {name: value for name, value in TINY_RUN.items() if name != "method"}
 
 def test_each_candidate_gets_its_own_defaults_and_what_was_given(workspace, caplog):
     def plan(**given):
-        return plan_of(complete(resolve(AUTO | given), 16))
+        return plan_of(complete(resolve(AUTO | given), 16), images=5000, classes=3)
 
     for given in ({"defaults_version": 1}, {"backbone": "dtn"}):
         _, mcc, safn = plan(delta_r=2.0, **given).trials.values()

@@ -75,13 +75,18 @@ def default_steps(s: Any) -> int:
     return WARM_STEPS if s.warm_start else 10_000
 
 
+def auto_head_steps(s: Any, images: int, classes: int) -> int:
+    """Of auto's heads on frozen features, where `images` are those of the larger domain."""
+    is_small = images <= SMALL_TASK_IMAGES and classes <= SMALL_TASK_CLASSES
+    return min(FROZEN_STEPS, SMALL_TASK_STEPS) if is_small and self_trains(s) else FROZEN_STEPS
+
+
 def for_task(s: Any, images: int, classes: int) -> dict[str, Any]:
     """The defaults that depend on the size of the larger domain, or on the number of classes."""
     if s.defaults_version == 1:
         return {}
-    is_small = images <= SMALL_TASK_IMAGES and classes <= SMALL_TASK_CLASSES
-    is_everyday = s.method == "auto" and s.freeze_backbone and self_trains(s) and not s.model
-    steps = {"steps": min(s.steps, SMALL_TASK_STEPS)} if is_small and is_everyday else {}
+    is_everyday = s.method == "auto" and s.freeze_backbone and not s.model
+    steps = {"steps": auto_head_steps(s, images, classes)} if is_everyday else {}
     return steps | {"random_map": classes > MOST_CLASSES_WITHOUT_MAP}
 
 

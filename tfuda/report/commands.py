@@ -12,7 +12,7 @@ ANSWERS = {
     "sample": "sample_answers.csv",
     "to_label": "to_label_answers.csv",
 }
-# Those of a fine-tuned run's baseline.
+# Those of a fine-tuned run's baseline, unless auto trained it.
 _FROZEN_STEPS = 1000
 
 
@@ -65,7 +65,9 @@ class RunCommands(NamedTuple):
     def baseline(self) -> str | None:
         settings = self.metrics["settings"]
         is_tuned = settings.get("weights") != "none" and not settings["freeze_backbone"]
-        frozen = {"freeze_backbone": True, "steps": _FROZEN_STEPS} if is_tuned else {}
+        tried = (self.metrics.get("selection") or {}).get("candidates", [{}])
+        steps = tried[0].get("steps", _FROZEN_STEPS)
+        frozen = {"freeze_backbone": True, "steps": steps} if is_tuned else {}
         return self._again("baseline", method="source_only", **frozen)
 
     def _again(self, suffix: str, **flags: object) -> str | None:

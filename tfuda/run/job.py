@@ -105,11 +105,14 @@ class Job:
             frozen = resolve_leniently({"freeze_backbone": True} | settings.given)
             # A flag that only fine-tuning takes asks for it.
             settings = frozen if ignored(frozen) <= ignored(settings) else settings
-        self.settings = self._under_its_own_defaults(settings, folder_named)
+        source, target = loader.listings(settings)
+        images = max(len(each.paths) for each in (source or target, target))
+        size = images, len(source.class_names) if source else 0
+        self.settings = self._under_its_own_defaults(settings, size, folder_named)
         if self.settings.defaults_version != settings.defaults_version:
             self.backbone = loader.backbone(self.settings)
         self.folder = folder_named(run_name(self.settings))
-        self.plan = plan_of(self.settings)
+        self.plan = plan_of(self.settings, *size)
         for recipe in (*self.plan.trials.values(), *self.plan.finals.values()):
             if recipe.augmentation:
                 recipe.augmentation.check_installed()
@@ -165,16 +168,13 @@ class Job:
         return choose(self.plan, self.inputs, self.workplace(watcher))
 
     def _under_its_own_defaults(
-        self, settings: Settings, folder_named: Callable[[str], RunFolder]
+        self, settings: Settings, size: tuple[int, int], folder_named: Callable[[str], RunFolder]
     ) -> Settings:
         """The same command goes on with a run that an earlier release began."""
-        source, target = self.loader.listings(settings)
-        images = max(len(each.paths) for each in (source or target, target))
-        classes = len(source.class_names) if source else 0
 
         def under(version: int) -> Settings:
             older = resolve_leniently({"defaults_version": version} | settings.given)
-            older = sized_for(older, images, classes)
+            older = sized_for(older, *size)
             return complete(older, self.backbone.image_size, self.devices.replicas)
 
         version = DEFAULTS_VERSION

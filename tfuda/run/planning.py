@@ -5,7 +5,7 @@ import logging
 from collections.abc import Collection
 from typing import Any
 
-from tfuda.config.defaults import CANDIDATES, candidates
+from tfuda.config.defaults import CANDIDATES, auto_head_steps, candidates
 from tfuda.config.resolve import resolve_leniently
 from tfuda.config.settings import Settings
 from tfuda.fitting.recipe import Plan, Recipe
@@ -22,17 +22,17 @@ _SHARED = (
 )
 
 
-def plan_of(settings: Settings) -> Plan:
+def plan_of(settings: Settings, images: int, classes: int) -> Plan:
+    """`images` are those of the larger domain."""
     if settings.model:
         return _own_model_plan(settings)
     # A pretrained backbone's frozen features are good enough to compare methods on.
     tries_frozen = settings.is_pretrained and not settings.freeze_backbone
     if settings.method == "source_only" and not tries_frozen:
         return Plan(_recipe(settings), {}, {"source_only": _recipe(settings)})
-    baseline = _trial(settings, "source_only", ())
     if settings.method == "auto":
-        return _auto_plan(settings, baseline, tries_frozen)
-    trials = {}
+        return _auto_plan(settings, auto_head_steps(settings, images, classes), tries_frozen)
+    baseline, trials = _trial(settings, "source_only", ()), {}
     if settings.warm_start:
         frozen = _trial(settings, settings.method, _shared_with_the_frozen_head(settings))
         trials["baseline" if frozen == baseline else "frozen"] = frozen
@@ -59,15 +59,16 @@ def _own_model_plan(settings: Settings) -> Plan:
     return Plan(baseline, trials, {method: with_method(method)}, compares_final=is_auto)
 
 
-def _auto_plan(settings: Settings, baseline: Recipe, tries_frozen: bool) -> Plan:
+def _auto_plan(settings: Settings, head_steps: int, tries_frozen: bool) -> Plan:
     def with_method(method: str, **changes: Any) -> Recipe:
         given = CANDIDATES.get(method, {}) | settings.applicable() | {"method": method}
         return _recipe(resolve_leniently(given | changes))
 
+    baseline = _trial(settings, "source_only", (), head_steps)
     trials = {"baseline": baseline}
     for method in candidates(settings):
         trials[f"candidate_{method}"] = (
-            _trial(settings, method, _shared_with_the_frozen_head(settings))
+            _trial(settings, method, _shared_with_the_frozen_head(settings), head_steps)
             if tries_frozen
             else with_method(method)
         )
@@ -91,8 +92,14 @@ def _shared_with_the_frozen_head(settings: Settings) -> set[str]:
     return shared
 
 
-def _trial(settings: Settings, method: str, also_shared: Collection[str]) -> Recipe:
-    """`method` with its own defaults, on the frozen backbone unless that has yet to learn."""
+def _trial(
+    settings: Settings, method: str, also_shared: Collection[str], steps: int | None = None
+) -> Recipe:
+    """`method` with its own defaults, on the frozen backbone unless that has yet to learn.
+
+    Args:
+        steps: For where the run's own are those of fine-tuning.
+    """
     shared = {*_SHARED, *also_shared}
     # A warm start goes on from a head with the frozen defaults, whatever batch fine-tuning takes.
     if not settings.warm_start or settings.batch_size > 32:
@@ -102,7 +109,7 @@ def _trial(settings: Settings, method: str, also_shared: Collection[str]) -> Rec
     given = {name: value for name, value in settings.applicable().items() if name in shared}
     frozen = settings.freeze_backbone or settings.is_pretrained
     given = CANDIDATES.get(method, {}) | given | {"method": method, "freeze_backbone": frozen}
-    recipe = _recipe(resolve_leniently(given))
+    recipe = _recipe(resolve_leniently({"steps": steps} | given))
     # The batch must divide among the same replicas as the run's.
     batch_size = recipe.batch_size + -recipe.batch_size % settings.batch_size
     return dataclasses.replace(recipe, batch_size=batch_size)
