@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,8 @@ def write(
     import onnx
     import tf2onnx
 
+    # To be able to undo a pass, tf2onnx would copy all the weights before each of dozens.
+    os.environ.setdefault("TF2ONNX_CATCH_ERRORS", "FALSE")
     with _quiet():
         model, _ = tf2onnx.convert.from_function(
             tf.function(lambda images: {"probabilities": function(images)}, autograph=False),
@@ -54,9 +57,7 @@ def write(
 def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:
     runtime = import_extra("onnx", "ONNX")
     session = runtime.InferenceSession(path.read_bytes(), providers=["CPUExecutionProvider"])
-    return lambda images: session.run(["probabilities"], {"images": np.ascontiguousarray(images)})[
-        0
-    ]
+    return lambda images: session.run(None, {"images": np.ascontiguousarray(images)})[0]
 
 
 def _quantize(path: Path, calibration: np.ndarray) -> None:
