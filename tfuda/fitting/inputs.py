@@ -4,6 +4,7 @@ import functools
 import hashlib
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -168,8 +169,11 @@ def cached_outputs(
                 return lambda positions: compute(images.rows[positions])
             logger.info(f"The {name}'s features will take {format_size(size)} in {cache.root}")
             batch_size = inference_batch_size(front.image_size)
-            with writing_rows(path, shape, "float32") as append:
-                for rows in progress.chunks(f"Features of the {name}", shape[0], batch_size):
-                    append(compute(np.array(rows)))
+            function()
+            # With two batches at once, one fills the other's waits between layers.
+            with writing_rows(path, shape, "float32") as append, ThreadPoolExecutor(2) as pool:
+                for rows in progress.chunks(f"Features of the {name}", shape[0], 2 * batch_size):
+                    batches = np.array_split(rows, min(len(rows), 2))
+                    append(np.concatenate([*pool.map(compute, batches)]))
         stored = RowFile(path)
     return lambda positions: stored[images.rows[positions]]
