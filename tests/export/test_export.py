@@ -23,6 +23,8 @@ from tests import helpers
 from tests.helpers import noisy_image, read_table, tiny_backbone
 from tfuda.data.store.decode import decode
 from tfuda.data.store.images import load_image
+from tfuda.run.folder import RunFolder
+from tfuda.run.stored_classifier import read_classifier
 
 SERVING_README = (helpers.ROOT / "saved_models/README.md").read_text("utf-8")
 
@@ -79,32 +81,36 @@ def test_a_bare_session_agrees_with_predictions_csv(finished_run, version):
     assert [list(helpers.CLASSES)[i] for i in answers["class_ids"]] == answers["classes"].tolist()
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    ("backbone", "size"),
-    [
-        ("InceptionV3", 75),
-        ("EfficientNetB0", 32),
-        ("ConvNeXtTiny", 32),
-        ("hf://facebook/dinov2-small", 28),
-    ],
-)
-def test_other_architectures_go_from_training_to_a_bare_session(
-    workspace, no_report, backbone, size
-):
-    weights = None if "://" in backbone else "none"
-    settings = {
-        "backbone": backbone,
-        "weights": weights,
-        "image_size": size,
-        "freeze_backbone": True,
-    }
-    result = tfuda.train(**helpers.TINY_RUN | settings | {"method": "source_only"})
+def assert_a_session_gives_the_predictions(result):
     rows = read_table(Path(result["output_dir"], "predictions.csv"))
     files = [Path(row["path"]).read_bytes() for row in rows]
     answers = ask_a_session(result["saved_model"], [request("serving_default", image_bytes=files)])
     confidences = [float(row["confidence"]) for row in rows]
     assert_allclose(answers["probabilities"].max(1), confidences, atol=1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("backbone", "size"), [("InceptionV3", 75), ("EfficientNetB0", 32), ("ConvNeXtTiny", 32)]
+)
+def test_other_architectures_go_from_training_to_a_bare_session(
+    workspace, no_report, backbone, size
+):
+    given = {"backbone": backbone, "weights": "none", "image_size": size, "freeze_backbone": True}
+    result = tfuda.train(**helpers.TINY_RUN | given | {"method": "source_only"})
+    assert_a_session_gives_the_predictions(result)
+
+
+@pytest.mark.slow
+def test_a_fine_tuned_dinov2_is_served_with_its_position_embeddings(workspace, no_report):
+    given = {"backbone": "hf://facebook/dinov2-small", "image_size": 28, "steps": 2}
+    given |= {"freeze_backbone": False, "warm_start": False, "backbone_rate": 1.0}
+    result = tfuda.train(**helpers.TINY_RUN | given | {"method": "source_only", "augment": "none"})
+    with np.load(next(Path(result["output_dir"]).glob("checkpoints/step-*.npz"))) as checkpoint:
+        trained = next(array for array in checkpoint.values() if array.shape == (5, 384))
+    model = read_classifier(RunFolder(result["output_dir"]), []).stored
+    assert_allclose(next(w for w in model.weights if w.shape == (5, 384)), trained, atol=1e-6)
+    assert_a_session_gives_the_predictions(result)
 
 
 def test_every_output_has_a_row_for_each_image_as_the_servers_batching_needs(served):

@@ -3,7 +3,6 @@ from pathlib import Path
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from keras import layers
 from numpy.testing import assert_allclose
 
@@ -89,20 +88,3 @@ def test_a_fine_tuning_that_goes_wrong_keeps_the_frozen_model_and_says_so(worksp
     result = tfuda.train(**TINY_RUN, freeze_backbone=False, learning_rate=rate)
     assert result_lines(result)[0].startswith("Kept the frozen model")
     assert predictions_by_name(result["output_dir"]) == predictions_by_name(frozen["output_dir"])
-
-
-@pytest.mark.slow
-def test_a_fine_tuned_dinov2_keeps_its_position_embeddings(workspace):
-    given = {"backbone": "hf://facebook/dinov2-small", "image_size": 28, "steps": 2}
-    given |= {"freeze_backbone": False, "warm_start": False, "backbone_rate": 1.0}
-    result = tfuda.train(**TINY_RUN | given | {"method": "source_only", "augment": "none"})
-    with np.load(next(Path(result["output_dir"]).glob("checkpoints/step-*.npz"))) as checkpoint:
-        trained = next(array for array in checkpoint.values() if array.shape == (5, 384))
-    model = read_classifier(RunFolder(result["output_dir"]), []).stored
-    assert_allclose(next(w for w in model.weights if w.shape == (5, 384)), trained, atol=1e-6)
-
-    paths = sorted(Path("target").glob("*/*"))
-    served = tf.saved_model.load(result["saved_model"]).signatures["serving_default"]
-    answer = served(image_bytes=tf.constant([path.read_bytes() for path in paths]))
-    in_training = [float(predictions_by_name(result["output_dir"])[p.stem][1]) for p in paths]
-    assert_allclose(np.max(answer["probabilities"], axis=1), in_training, atol=1e-4)
