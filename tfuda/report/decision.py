@@ -79,12 +79,12 @@ def decide(
     return Decision(tone, headline, certainty, [use, *check] if tone == "bad" else [*check, use])
 
 
-def accuracy_certainty(p: Predictions) -> str:
+def accuracy_certainty(p: Predictions, which: str = "whose labels the model never saw") -> str:
     is_right = (p.classes == p.labels)[p.labels >= 0]
     _, low, high = estimate_accuracy(is_right)
     return (
-        f"Measured on {counted(len(is_right))} whose labels the model never saw. On other images "
-        f"like them, expect {low:.0%} to {high:.0%}."
+        f"Measured on {counted(len(is_right))} {which}. On other images like them, expect "
+        f"{low:.0%} to {high:.0%}."
     )
 
 

@@ -84,7 +84,7 @@ def _decide(found: Findings, p: Predictions, measure: str, sample_size: int) -> 
     tone: Tone = "bad" if found.has_drifted else "open"
     if p.labels.max() >= 0:
         headline = f"Accuracy is {np.mean((p.classes == p.labels)[p.labels >= 0]):.1%}."
-        certainty, tone = f"{accuracy_certainty(p)} {drift}", "open"
+        certainty, tone = f"{accuracy_certainty(p, 'with labels')} {drift}", "open"
     else:
         headline = drift or "The accuracy on these images is not yet known."
         certainty = "Not sure what that means for accuracy: without labels, nothing was measured."
