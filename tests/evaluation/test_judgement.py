@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics import cohen_kappa_score
 
 from tfuda.evaluation.gain import gain_of
-from tfuda.evaluation.judgement import Summary, choose, measured_verdict, verdict
-from tfuda.methods.neighbours import agreement, nearest_neighbours
+from tfuda.evaluation.judgement import Summary, choose, keeps_fine_tuning, measured_verdict, verdict
+from tfuda.methods.neighbours import agreement, information, nearest_neighbours
 from tfuda.methods.shares import class_shares, is_even
 
 EVEN = np.full(20, 0.05)
@@ -26,6 +26,28 @@ def test_agreement_is_cohens_kappa():
     expected = cohen_kappa_score(classes, classes[partners])
     assert agreement(classes, partners[:, None]) == pytest.approx(expected)
     assert agreement(0 * classes, partners[:, None]) == 0
+
+
+def test_information_is_the_agreement_times_the_entropy_of_the_shares():
+    assert information(0.5, np.array([0.5, 0.25, 0.25, 0])) == pytest.approx(0.75 * np.log(2))
+
+
+@pytest.mark.parametrize(
+    ("shares", "before", "after", "keeps", "why"),
+    [
+        ([0.25] * 4, 0.8, 0.8, True, "at least as often"),
+        ([0.25] * 4, 0.8, 0.79, False, "less often"),
+        ([1, 0, 0, 0], 0.3, 0.9, False, "collapsed"),
+        ([0.6, 0.3, 0.1, 0], 0.33, 0.41, False, "in effect 2.5, against the frozen model's 4.0"),
+        ([0.6, 0.3, 0.1, 0], 0.2, 0.41, True, "0.41, against the frozen model's 0.20"),
+        ([0.6, 0.3, 0.1, 0], 0.8, 0.9, True, "0.90"),
+    ],
+)
+def test_whether_fine_tuning_is_kept(shares, before, after, keeps, why):
+    tuned = Summary("tuned", False, np.array(shares), after)
+    kept, reason = keeps_fine_tuning(tuned, Summary("frozen", False, np.full(4, 0.25), before))
+    assert kept == keeps
+    assert why in reason
 
 
 def test_a_small_even_sample_is_not_taken_for_an_uneven_one():

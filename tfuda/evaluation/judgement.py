@@ -10,7 +10,7 @@ import numpy as np
 
 from tfuda.evaluation.class_balance import has_collapsed
 from tfuda.evaluation.gain import Gain
-from tfuda.methods.neighbours import TRUSTED_FROM
+from tfuda.methods.neighbours import TRUSTED_FROM, information
 from tfuda.methods.shares import effective_classes, is_even
 
 # A smaller difference in neighbour agreement is treated as a tie.
@@ -93,6 +93,14 @@ def keeps_fine_tuning(tuned: Summary, frozen: Summary) -> tuple[bool, str]:
     if tuned.has_collapsed(frozen):
         return False, "The fine-tuned model's predictions have collapsed to few classes."
     keeps = tuned.agreement >= frozen.agreement
+    after, before = (information(each.agreement, each.shares) for each in (tuned, frozen))
+    # A high agreement vouches for fewer classes, as the target may be uneven. A low one does not.
+    if keeps and tuned.agreement < TRUSTED_FROM and after < before:
+        return False, (
+            "The fine-tuned model seems to merge classes: it predicts in effect "
+            f"{effective_classes(tuned.shares):.1f}, against the frozen model's "
+            f"{effective_classes(frozen.shares):.1f}, at an agreement of {tuned.agreement:.2f}."
+        )
     return keeps, (
         f"The fine-tuned model gives similar target images the same class "
         f"{'at least as' if keeps else 'less'} often: an agreement of {tuned.agreement:.2f}, "

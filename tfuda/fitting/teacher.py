@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -17,9 +16,9 @@ from tfuda.fitting.recipe import Recipe
 from tfuda.methods import Method
 from tfuda.methods.feature_space import FeatureSpace
 from tfuda.methods.guessing import equal_parts
-from tfuda.methods.neighbours import TRUSTED_FROM, agreement, nearest_neighbours
+from tfuda.methods.neighbours import TRUSTED_FROM, agreement, information, nearest_neighbours
 from tfuda.methods.pseudo_labels import PseudoLabeller
-from tfuda.methods.shares import class_shares, effective_classes
+from tfuda.methods.shares import class_shares
 from tfuda.training.devices import Devices
 from tfuda.types import DomainName
 
@@ -46,12 +45,7 @@ class Opinion(NamedTuple):
 
     @property
     def information(self) -> float:
-        """Roughly, the nats that an image's class tells of its neighbours'.
-
-        Agreement alone stays high where a model merges classes, as under a strong colour shift.
-        """
-        shares = class_shares(self.likely_classes, 1)
-        return self.agreement * math.log(effective_classes(shares))
+        return information(self.agreement, class_shares(self.likely_classes, 1))
 
 
 class Witness(NamedTuple):

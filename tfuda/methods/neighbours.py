@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tfuda.methods.shares import effective_classes
+
 # An agreement counts once it is halfway from chance to perfect.
 TRUSTED_FROM = 0.5
 
@@ -27,3 +29,11 @@ def agreement(classes: np.ndarray, neighbours: np.ndarray) -> float:
     if chance == 1 or not neighbours.size:
         return 0.0
     return float((np.mean(classes[neighbours] == classes[:, None]) - chance) / (1 - chance))
+
+
+def information(agreement: float, shares: np.ndarray) -> float:
+    """Roughly, the nats that an image's class tells of its neighbours'.
+
+    Agreement alone can rise where a model merges classes, as under a strong colour shift.
+    """
+    return agreement * float(np.log(effective_classes(shares)))
