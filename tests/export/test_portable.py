@@ -81,6 +81,17 @@ def test_int8_calibrates_on_the_target_and_asks_for_it_once_it_has_moved(
     assert "need --format" in tfuda_command("export", "--run=run", "--int8")[1]
 
 
+@pytest.mark.parametrize(("float_share", "rounded"), [(0, [2, 3, 4]), (0.25, [2, 4]), (0.5, [4])])
+def test_the_first_layers_can_stay_in_float32(float_share, rounded):
+    onnx = pytest.importorskip("onnx")
+    # With the first, of size 3, and the dense layer, these make four layers with kernels.
+    servable, path = servable_with(layers.Conv2D(5, 2), layers.Conv2D(5, 4)), Path("model.onnx")
+    RUNTIMES["onnx"].write(path, servable, servable.shape, PICTURES, float_share)
+    stored = onnx.load(path).graph.initializer
+    kernels = [t for t in stored if len(t.dims) == 4 and t.data_type == onnx.TensorProto.INT8]
+    assert sorted(kernel.dims[-1] for kernel in kernels) == rounded
+
+
 def test_8_bit_features_are_cached_apart_and_close_to_float32s(workspace, no_report):
     pytest.importorskip("onnxruntime")
     plain, quick = (

@@ -139,7 +139,7 @@ class Network:
         ),
     )
     int8_features: bool | None = declare(
-        "Compute the frozen backbone's features in 8 bits, which is faster on a CPU and takes the "
+        "Compute most of the frozen backbone in 8 bits, which is faster on a CPU and takes the "
         "onnx extra. The model that is kept stays float32.",
         False,
         applies=Condition(

@@ -16,6 +16,7 @@ from tfuda.types import Tensor
 
 FILE_NAME = "model.onnx"
 _OPSET = 17
+_WITH_KERNELS = ("Conv", "MatMul", "Gemm")
 
 
 def check_installed() -> None:
@@ -27,8 +28,13 @@ def write(
     function: Callable[[Tensor], Tensor],
     shape: tuple[int, ...],
     calibration: np.ndarray,
+    float_share: float = 0.0,
 ) -> None:
-    """For a batch of uint8 images. With `calibration` images, it computes in 8 bits."""
+    """For a batch of uint8 images. With `calibration` images, it computes in 8 bits.
+
+    Args:
+        float_share: Of the layers with kernels, counted from the input, that stay in float32.
+    """
     check_installed()
     import onnx
     import tf2onnx
@@ -50,8 +56,11 @@ def write(
     del model.opset_import[1:]
     path.write_bytes(model.SerializeToString())
     if len(calibration):
+        nodes = model.graph.node
+        kernels = [place for place, node in enumerate(nodes) if node.op_type in _WITH_KERNELS]
+        early = nodes[: kernels[count]] if (count := round(float_share * len(kernels))) else []
         with _quiet():
-            _quantize(path, calibration)
+            _quantize(path, calibration, [node.name for node in early])
 
 
 def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:
@@ -60,7 +69,7 @@ def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:
     return lambda images: session.run(None, {"images": np.ascontiguousarray(images)})[0]
 
 
-def _quantize(path: Path, calibration: np.ndarray) -> None:
+def _quantize(path: Path, calibration: np.ndarray, excluded: list[str]) -> None:
     from onnxruntime import quantization
 
     class Reader(quantization.CalibrationDataReader):
@@ -73,7 +82,8 @@ def _quantize(path: Path, calibration: np.ndarray) -> None:
         path,
         path,
         Reader(),
-        op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool", "MatMul", "Gemm"],
+        op_types_to_quantize=[*_WITH_KERNELS, "Add", "Relu", "MaxPool"],
+        nodes_to_exclude=excluded,
         per_channel=True,
         # Without VNNI, an x86 processor's sums of 8-bit products overflow.
         reduce_range=True,

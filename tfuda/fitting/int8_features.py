@@ -16,6 +16,8 @@ from tfuda.surgery.fuse import fuse_for_inference
 logger = logging.getLogger(__name__)
 
 CALIBRATION_IMAGES = 64
+# The early layers' rounding passes through all the others, and makes most of the error.
+_FLOAT_SHARE = 0.2
 
 
 def in_8_bits(backbone: Backbone, calibration: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
@@ -25,5 +27,11 @@ def in_8_bits(backbone: Backbone, calibration: np.ndarray) -> Callable[[np.ndarr
     features = traced(lambda crops: fused(crops, training=False), fused.input_shape)
     with tempfile.TemporaryDirectory() as scratch:
         path, shape = Path(scratch, onnx.FILE_NAME), fused.input_shape[1:]
-        onnx.write(path, lambda crops: features(tf.cast(crops, tf.float32)), shape, calibration)
+        onnx.write(
+            path,
+            lambda crops: features(tf.cast(crops, tf.float32)),
+            shape,
+            calibration,
+            _FLOAT_SHARE,
+        )
         return onnx.load(path)
