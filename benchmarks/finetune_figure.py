@@ -5,9 +5,11 @@ Usage: python -m benchmarks.finetune_figure PICTURE BENCHMARK_FOLDER ...
 
 import json
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -19,16 +21,21 @@ _COLOURS = {"frozen": "#aab3bf", "fine_tuned": "#d55e00"}
 
 
 def draw(axes: Axes, folder: Path) -> None:
-    results = [json.loads(path.read_bytes()) for path in sorted(folder.glob("runs/*/result.json"))]
-    settings = [result["settings"] for result in results]
-    rows = [_ROWS.get(each["method"]) or _ROWS[each["norm"]] for each in settings]
+    """Bars for the mean, and a dot for each of several seeds."""
+    rows = defaultdict(list)
+    for path in sorted(folder.glob("runs/*/result.json")):
+        result = json.loads(path.read_bytes())
+        settings = result["settings"]
+        rows[_ROWS.get(settings["method"]) or _ROWS[settings["norm"]]].append(result["fine_tuning"])
     for offset, (kind, colour) in zip((-0.2, 0.2), _COLOURS.items(), strict=True):
-        heights = [100 * result["fine_tuning"][kind]["target_accuracy"] for result in results]
-        places = [number + offset for number in range(len(rows))]
-        bars = axes.bar(places, heights, 0.38, color=colour, label=kind.replace("_", "-"))
-        axes.bar_label(bars, fmt="%.1f", fontsize=8)
-    axes.set_xticks(range(len(rows)), rows)
-    axes.set_title(" → ".join(short_name(settings[0][name]) for name in ("source", "target")))
+        seeds = 100 * np.array([[r[kind]["target_accuracy"] for r in row] for row in rows.values()])
+        places, label = np.arange(len(rows)) + offset, kind.replace("_", "-")
+        bars = axes.bar(places, seeds.mean(axis=1), 0.38, color=colour, label=label)
+        axes.bar_label(bars, fmt="%.1f", fontsize=8, label_type="center", color="black")
+        if seeds.shape[1] > 1:
+            axes.plot(places, seeds, ".", color="black", markersize=4)
+    axes.set_xticks(range(len(rows)), list(rows))
+    axes.set_title(" → ".join(short_name(settings[name]) for name in ("source", "target")))
 
 
 def main() -> None:
