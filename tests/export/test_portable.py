@@ -69,7 +69,7 @@ def test_int8_calibrates_on_the_target_and_asks_for_it_once_it_has_moved(
     tfuda.train(**TINY_RUN, output_dir="run")
     target = {load_image(path.read_bytes(), 16).tobytes() for path in Path("target").glob("*/*")}
     seen = []
-    monkeypatch.setattr("tfuda.export.onnx._quantize", lambda path, images: seen.extend(images))
+    monkeypatch.setattr("tfuda.export.onnx._quantize", lambda path, images, _: seen.extend(images))
     command = ["export", "--run=run", "--format=onnx"]
     assert tfuda_command(*command, "--int8")[0] == 0
     assert {image.tobytes() for image in seen} == target

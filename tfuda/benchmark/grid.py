@@ -132,10 +132,8 @@ def _items(flag: str, text: str) -> list[str]:
 def _values(name: str, text: str | None) -> list[dict[str, Any]]:
     if text is None:
         return [{}]
-    return [
-        {name: parsed(setting_fields()[name], item)}
-        for item in _items(_AXES.get(name, "sweep"), text)
-    ]
+    field = setting_fields()[name]
+    return [{name: parsed(field, item)} for item in _items(_AXES.get(name, "sweep"), text)]
 
 
 def _methods(text: str | None) -> list[dict[str, Any]]:
