@@ -57,9 +57,11 @@ def tasks_in(data: Path, names: list[str] | None = None) -> dict[str, Settings]:
     return {name: task for name, task in tasks.items() if name.startswith((*(names or [""]),))}
 
 
-def loaded(settings: Settings, folder: str, model: keras.Model | None = None) -> Job:
+def loaded(
+    settings: Settings, folder: str, model: keras.Model | None = None, loader: Loader | None = None
+) -> Job:
     given, listings = name_objects(settings)
-    job = Job(resolve(given), Loader(listings, model), lambda name: RunFolder(folder))
+    job = Job(resolve(given), loader or Loader(listings, model), lambda name: RunFolder(folder))
     job.load()
     return job
 

@@ -105,7 +105,12 @@ def accuracies(case: Case, constants: Constants = CONSTANTS) -> tuple[float, flo
     thumbnails = thumbnails + random.normal(0, 1, thumbnails.shape) * (case.kind == "frames")
     no_labels, count = np.full(len(case.rows), -1), len(case.rows)
     split = split_target(
-        no_labels, lambda some: group_thumbnails(thumbnails[some]), None, count, True, constants
+        no_labels,
+        lambda some: group_thumbnails(thumbnails[some]),
+        None,
+        count,
+        True,
+        constants=constants,
     )
     rows, held_out = case.rows[split.distinct], split.held_out[split.distinct]
     labels, classes = arrays.source_labels, arrays.source_labels.max() + 1

@@ -58,7 +58,7 @@ def isolated(tmp_path, monkeypatch, caplog):
 
 @pytest.fixture
 def cache(tmp_path):
-    return Cache(tmp_path / ".cache", image_limit=1e9)
+    return Cache(tmp_path / ".cache", limit=1e9)
 
 
 @pytest.fixture(scope="session")

@@ -56,10 +56,10 @@ def test_importing_is_quiet_and_lets_a_fresh_process_load_the_layers():
 @pytest.mark.parametrize(
     "name", [name for name in tfuda.__all__ if isinstance(getattr(tfuda, name), type)]
 )
-def test_a_public_class_has_an_example_that_runs(name):
+def test_a_public_class_has_an_example_that_runs(name, finished_run):
     (images, target), labels = paired_batch(16)
     names = {"keras": keras, "np": np, "tfuda": tfuda, "backbone": tiny_backbone()}
-    names |= {"source": (images, labels), "target": target}
+    names |= {"source": (images, labels), "target": target, "folder": finished_run}
     example = doctest.DocTestParser().get_doctest(getattr(tfuda, name).__doc__, names, name, "", 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed

@@ -4,20 +4,19 @@ The names below are the public interface; the modules behind them may change.
 """
 
 from tfuda import experimental
+from tfuda.api.adapt import adapt
+from tfuda.api.run import Run, load_run
+from tfuda.api.train import train
 from tfuda.data.pair import pair
 from tfuda.data_format import channels_last
 from tfuda.export import export_saved_model
 from tfuda.layers import GradientReversal, L2PreservedDropout, TransNorm
-from tfuda.methods import CDAN, DANN, HAFN, MCC, MDD, SAFN, Method, SourceOnly
-from tfuda.run.adapt import adapt
-from tfuda.run.run import train
+from tfuda.methods import CDAN, DANN, HAFN, MCC, MDD, SAFN, SHOT, Method, SelfTraining, SourceOnly
 from tfuda.surgery import fold_transnorm
 from tfuda.training.adaptable import adaptable, replace_batchnorm
 from tfuda.version import __version__
 
-adapt = channels_last()(adapt)
 export_saved_model = channels_last()(export_saved_model)
-train = channels_last()(train)
 
 __all__ = [
     "CDAN",
@@ -26,9 +25,12 @@ __all__ = [
     "MCC",
     "MDD",
     "SAFN",
+    "SHOT",
     "GradientReversal",
     "L2PreservedDropout",
     "Method",
+    "Run",
+    "SelfTraining",
     "SourceOnly",
     "TransNorm",
     "__version__",
@@ -37,6 +39,7 @@ __all__ = [
     "experimental",
     "export_saved_model",
     "fold_transnorm",
+    "load_run",
     "pair",
     "replace_batchnorm",
     "train",

@@ -113,6 +113,8 @@ def parsed(field: dataclasses.Field, text: str) -> Any:
     return checked(field, value)
 
 
-def suggestion(word: str, candidates: Collection[str], prefix: str = "") -> str:
-    similar = difflib.get_close_matches(word.lower(), candidates, n=1)
+def suggestion(
+    word: str, candidates: Collection[str], prefix: str = "", least_likeness: float = 0.6
+) -> str:
+    similar = difflib.get_close_matches(word.lower(), candidates, 1, least_likeness)
     return f" Did you mean {prefix}{similar[0]}?" if similar else ""

@@ -1,13 +1,17 @@
+import dataclasses
 import json
 import shutil
+import zipfile
 from pathlib import Path
 
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from flatbuffers.table import Table
 from keras import layers
 from numpy.testing import assert_allclose
+from tensorflow.lite.tools import flatbuffer_utils
 
 import tfuda
 from tests.helpers import CLASSES, TINY_RUN, predictions_by_name, read_table, save_image
@@ -43,7 +47,12 @@ def test_the_file_gives_the_runs_predictions(finished_run, tfuda_command, format
     assert about["class_names"] == list(CLASSES)
 
     rows = read_table(finished_run / "predictions.csv")
-    images = np.stack([load_image(Path(row["path"]).read_bytes(), about["width"]) for row in rows])
+    images = np.stack(
+        [
+            load_image(Path(row["path"]).read_bytes(), about["width"], about["resize"])
+            for row in rows
+        ]
+    )
     probabilities = RUNTIMES[format].load(file)(images)
     assert [about["class_names"][k] for k in probabilities.argmax(1)] == [r["label"] for r in rows]
     assert_allclose(probabilities.max(1), [float(r["confidence"]) for r in rows], atol=tolerance)
@@ -170,4 +179,36 @@ def test_a_runs_own_files_go_through_the_stock_converter(finished_run, stored):
     outputs = runner(**{name: images[:1].astype(details["dtype"])})
     assert_allclose(
         outputs.get("probabilities", next(iter(outputs.values()))), model(images[:1]), atol=1e-4
+    )
+
+
+def test_the_file_holds_its_class_names_and_pixel_range(format):
+    names = ["café", "a\nb", "=c"]
+    servable = dataclasses.replace(servable_with(), class_names=names)
+    path = write_portable(servable, Path("out"), format, PICTURES, PICTURES[:0], "nearest").path
+    if format == "onnx":
+        session = pytest.importorskip("onnxruntime").InferenceSession(path)
+        found = session.get_modelmeta().custom_metadata_map
+        assert json.loads(found["class_names"]) == names
+        assert (found["pixel_range"], found["resize"]) == ("[0, 255]", "nearest")
+        return
+    assert zipfile.ZipFile(path).read("labels.txt").decode() == "café\na b\n=c\n"
+    model = flatbuffer_utils.read_model(str(path))
+    (entry,) = (each for each in model.metadata if each.name == b"TFLITE_METADATA")
+    metadata = bytearray(model.buffers[entry.buffer].data)
+    root = Table(metadata, int.from_bytes(metadata[:4], "little"))
+
+    def start(table, slot):
+        return table.Vector(table.Offset(4 + 2 * slot))
+
+    def child(table, slot, is_list=True):
+        place = start(table, slot) if is_list else table.Pos + table.Offset(4 + 2 * slot)
+        return Table(metadata, table.Indirect(place))
+
+    # The slots are those of metadata_schema.fbs.
+    images, probabilities = (child(child(root, 3), slot) for slot in (2, 3))
+    stats, labels = child(images, 5, is_list=False), child(probabilities, 6)
+    assert [np.frombuffer(metadata, "float32", 1, start(stats, n))[0] for n in (1, 0)] == [0, 255]
+    assert (
+        metadata[4:8] == b"M001" and labels.String(labels.Pos + labels.Offset(4)) == b"labels.txt"
     )

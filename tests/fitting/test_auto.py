@@ -128,7 +128,7 @@ def test_class_names_alone_teach_a_head_and_the_users_model(teacher, monkeypatch
     [
         ({"class_names": "c1,c2,c3"}, "must say what the classes look like"),
         ({"teacher": "none"}, "only a teacher can label"),
-        ({"teacher": "."}, "--teacher=none"),
+        ({"teacher": "."}, 'teacher="none"'),
     ],
 )
 def test_a_teacher_that_cannot_teach_is_refused_before_training(teacher, given, message):

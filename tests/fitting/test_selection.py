@@ -101,3 +101,34 @@ def test_when_a_head_falls_short_of_its_teacher(mistakes, given, falls_short):
     seen = evidence(**{"is_outside": True} | given)
     selection = select([BASELINE, Entry(wrong_on(np.s_[:mistakes]), is_taught=True)], seen)
     assert falls_short_of_teacher(selection, seen) == falls_short
+
+
+def supervised(classes, cross_validated=None):
+    return Entry(classes, cross_validated=classes if cross_validated is None else cross_validated)
+
+
+def test_plain_training_is_judged_by_fits_that_did_not_see_the_label():
+    labels = labelled(np.s_[40:80])
+    memoriser = supervised(TRUTH, wrong_on(np.s_[::2]))
+    selection = select([BASELINE, memoriser], evidence(False, labels))
+    assert (selection.chosen, selection.labels_right) == (0, [32, 20])
+
+
+def test_without_a_trusted_teacher_one_more_label_right_is_enough_for_plain_training():
+    labels = labelled(np.s_[40:44])
+    selection = select([BASELINE, supervised(TRUTH), STUDENT], evidence(False, labels, BASELINE[0]))
+    assert (selection.chosen, selection.ground) == (1, "labels")
+
+
+def test_plain_training_overrules_a_trusted_teacher_only_clearly():
+    labels, plain = labelled(np.s_[40:120]), supervised(wrong_on(np.s_[1:10:4]), TRUTH)
+    for mistakes, chosen in ((3, 2), (4, 1)):
+        given = evidence(True, labels, wrong_on(np.s_[40 : 40 + 5 * mistakes : 5]))
+        assert select([BASELINE, plain, STUDENT], given).chosen == chosen
+
+
+@pytest.mark.parametrize("is_trusted", [False, True])
+def test_labels_of_one_class_do_not_vouch_for_a_model_that_forgot_the_others(is_trusted):
+    given = evidence(is_trusted, labelled(np.s_[40::20]))
+    selection = select([BASELINE, supervised(0 * TRUTH)], given)
+    assert (selection.chosen, selection.ruled_out) == (0, {1: "forgets"})

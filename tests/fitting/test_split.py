@@ -11,7 +11,7 @@ def split(count, share=None, groups=None, labelled=(), is_taught=True, **constan
     labels = np.where(np.isin(np.arange(count), labelled), 1, -1)
     groups = np.arange(count) if groups is None else groups
     constants = dataclasses.replace(CONSTANTS, **constants)
-    return split_target(labels, groups.__getitem__, share, count, is_taught, constants)
+    return split_target(labels, groups.__getitem__, share, count, is_taught, None, constants)
 
 
 @pytest.mark.parametrize(

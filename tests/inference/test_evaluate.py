@@ -10,7 +10,8 @@ from PIL import Image
 import tfuda
 from tests.helpers import CLASSES, TINY_RUN, noisy_image, read_table, save_image
 from tests.report.pages import assert_figures_are_from, metrics_of, page_of, run_commands, text_of
-from tfuda.inference.evaluate import Request, evaluate
+from tfuda.inference.evaluate import evaluate
+from tfuda.inference.evaluation_request import Request
 from tfuda.run.tables import write_table
 
 # The source has no such class.

@@ -103,6 +103,6 @@ def test_up_to_fifty_disagreements_are_drawn_in_random_order_and_held_out_ones_f
 
 def test_a_skipped_image_and_a_spoiled_class_are_told():
     save([ROWS[0], ROWS[3]])
-    counts, _, harm, *_ = verify("run")
+    counts, _, harm, *_ = verify("run").lines
     assert counts.endswith("Skipping 2 images has widened the interval.")
     assert harm == "Got worse in the spot check: 007 (1 spoiled)."

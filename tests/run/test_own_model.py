@@ -64,7 +64,9 @@ def test_adapting_wins_back_a_colour_cast_and_leaves_the_users_object(mine, has_
 
 
 def test_a_target_without_a_shift_leaves_the_model_as_it_is(mine):
-    adapted = tfuda.adapt(mine, images(classes=2, seed=1)[0], steps=6)
+    with pytest.warns(UserWarning, match="unchanged") as caught:
+        adapted = tfuda.adapt(mine, images(classes=2, seed=1)[0], steps=6)
+    assert [w.filename for w in caught if "unchanged" in str(w.message)] == [__file__]
     assert adapted is not mine
     assert_equal(adapted.get_weights(), mine.get_weights())
 
@@ -143,15 +145,15 @@ def test_a_model_of_unit_pixels_gets_them(workspace, caplog, no_report):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"class_names": "bike,mug"}, "tells 3 classes apart, but --class_names has 2"),
+        ({"class_names": "bike,mug"}, "tells 3 classes apart, but `class_names` has 2"),
         ({"class_names": "bike,mug,cup", "source": "source"}, "lacks: pen"),
-        ({"class_names": "mug,pen,bike", "source": "source"}, "pass --class_names=bike,mug,pen"),
+        ({"class_names": "mug,pen,bike", "source": "source"}, 'class_names="bike,mug,pen"'),
         ({"class_names": "a,a,b"}, "names that differ"),
-        ({"method": "cdan"}, "needs --source"),
-        ({"backbone": "dtn"}, "no --model"),
+        ({"method": "cdan"}, "needs `source`"),
+        ({"backbone": "dtn"}, "no `model`"),
         ({"model": "source"}, "holds no finished run"),
         ({"model": "absent.keras"}, "no file or folder"),
-        ({"model": None, "source": "source", "method": "shot"}, "Pass it as --model"),
+        ({"model": None, "source": "source", "method": "shot"}, "Pass it as `model`"),
     ],
 )
 def test_mistakes_are_refused_before_training(workspace, mine, given, message):

@@ -46,6 +46,13 @@ class FoundationModel:
         return self._vision_config.get("image_size", _DEFAULT_IMAGE_SIZE)
 
     @property
+    def width(self) -> int:
+        """Of an embedding."""
+        weights = tensors.Tensors(self.files[tensors.FILE_NAME], "vision_model.")
+        with self._reading_weights():
+            return weights.shape(f"{'post_' if self._is_siglip else ''}layernorm.weight")[0]
+
+    @property
     def family(self) -> Entry:
         """The registry's entry for models of this kind."""
         return REGISTRY[SIGLIP_2 if self._is_siglip else _DINOV2]

@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from tfuda.backbones.bfloat16 import in_bfloat16
@@ -35,6 +37,12 @@ def compiled(model: keras.Model, bfloat16: bool = False) -> Callable[[Tensor], A
     graph = traced(lambda inputs: infer(fused, inputs), fused.inputs[0].shape)
     function = in_bfloat16(graph) if bfloat16 else graph
     return lambda inputs: function(tf.cast(inputs, tf.float32))
+
+
+def in_two_halves(function: Callable[[Tensor], Tensor], batch: np.ndarray) -> np.ndarray:
+    """With two batches at once, one fills the other's waits between layers."""
+    with ThreadPoolExecutor(2) as pool:
+        return np.concatenate([*pool.map(function, np.array_split(batch, min(len(batch), 2)))])
 
 
 def traced(function: Callable, shape: Shape) -> tf.types.experimental.ConcreteFunction:

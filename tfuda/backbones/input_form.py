@@ -8,7 +8,9 @@ import numpy as np
 from keras.layers import Normalization
 
 from tfuda.backbones.preprocessing import PIXEL_RANGES, SCALING_LAYER
+from tfuda.surgery.cut import resizing_point
 from tfuda.surgery.graph import calls, is_graph
+from tfuda.training.resize import ANTIALIASED, BILINEAR, NEAREST, RESIZE_LAYERS
 from tfuda.types import Tensor
 
 # The values of black and white in each range, in the green channel.
@@ -65,6 +67,18 @@ def declared_range(model: keras.Model) -> str | None:
             return converted
         guess = _range_standardized_by(-offset / scale, 1 / scale) or guess
     return guess
+
+
+def declared_resize(model: keras.Model) -> str | None:
+    """How a model that takes images of any size brings them to its own, if that can be told."""
+    layer = resizing_point(model) if None in model.inputs[0].shape[1:] else None
+    if not isinstance(layer, keras.layers.Resizing):
+        return next(
+            (way for way, name in RESIZE_LAYERS.items() if layer and layer.name == name), None
+        )
+    if layer.interpolation == NEAREST:
+        return NEAREST
+    return ANTIALIASED if layer.antialias else BILINEAR
 
 
 def is_untrained(model: keras.Model) -> bool:

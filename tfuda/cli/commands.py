@@ -14,10 +14,13 @@ from tfuda.cli.usage import Usage
 from tfuda.config.plugins import load_plugin
 from tfuda.config.resolve import resolve
 from tfuda.config.settings import fields_by_topic, setting_fields
+from tfuda.data.store.cache import format_size
 from tfuda.declarations import Fields, checked, declare, fields_of
 from tfuda.errors import InputError
-from tfuda.inference.evaluate import Request, evaluate
+from tfuda.inference.evaluate import evaluate
+from tfuda.inference.evaluation_request import Request
 from tfuda.inference.export import ExportRequest, export
+from tfuda.inference.opened_run import OpenedRun
 from tfuda.inference.predict import predict
 from tfuda.inference.verify import verify
 from tfuda.report.summary import result_lines, warnings_about
@@ -27,7 +30,7 @@ from tfuda.run.run import run
 from tfuda.shell import command as shell_command
 
 # 1 is an error, and by convention 2 is one of usage.
-DRIFT_STATUS = 3
+DRIFT_STATUS, GATE_STATUS = 3, 4
 
 
 @dataclasses.dataclass(frozen=True)
@@ -86,21 +89,39 @@ def _train(given: dict[str, Any], from_flagfile: set[str]) -> None:
 
 def _predict(given: dict[str, Any], from_flagfile: set[str]) -> None:
     given = {"output": "labels.csv"} | given
-    print(printable(f"Wrote {predict(**given):,} predictions to {given['output']}"))
+    predicted = predict(OpenedRun(given.pop("run")), **given, all_probabilities=False)
+    print(printable(f"Wrote {len(predicted):,} predictions to {given['output']}"))
 
 
 def _export(given: dict[str, Any], from_flagfile: set[str]) -> None:
-    print(printable("\n".join(export(ExportRequest(**given)))))
+    found = export(ExportRequest(**given))
+    if found.seconds_an_image is None:
+        print(printable(f"SavedModel: {found.path}"))
+        return
+    agreement = "not measured; that takes held-out images, or new ones as --images"
+    if found.agreement is not None:
+        agreement = (
+            f"{found.agreement:.1%} of {found.unseen_images} images that it never trained on"
+        )
+    lines = [
+        f"Model: {found.path}, with its class names and preprocessing inside, and in model.json",
+        f"Size: {format_size(found.size)}",
+        f"Agreement with the trained model: {agreement}",
+        f"Latency on this machine: {1000 * found.seconds_an_image:.1f} ms for one image",
+    ]
+    print(printable("\n".join(lines)))
 
 
 def _evaluate(given: dict[str, Any], from_flagfile: set[str]) -> int:
     evaluation = evaluate(Request(**given))
     print(printable("\n".join(evaluation.lines)))
+    if gate := evaluation.figures["gate"]:
+        return 0 if gate["passed"] else GATE_STATUS
     return DRIFT_STATUS if evaluation.has_drifted and "labels" not in given else 0
 
 
 def _verify(given: dict[str, Any], from_flagfile: set[str]) -> None:
-    print(printable("\n".join(verify(**given))))
+    print(printable("\n".join(verify(**given).lines)))
 
 
 def _report(given: dict[str, Any], from_flagfile: set[str]) -> None:
@@ -150,7 +171,8 @@ COMMANDS = {
         "Label images with a finished run.", _flags(_PredictFlags), _predict, ("run", "images")
     ),
     "evaluate": Command(
-        f"Measure a finished run on new images. Without --labels, drift exits with {DRIFT_STATUS}.",
+        f"Measure a finished run on new images. A failed --gate exits with {GATE_STATUS}; drift "
+        f"without --labels, with {DRIFT_STATUS}.",
         _flags(Request),
         _evaluate,
         ("run", "images"),

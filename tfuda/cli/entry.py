@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 from tfuda.cli.console import console, printable, showing_progress
 from tfuda.cli.flags import take_flag
 from tfuda.cli.usage import Usage, stored_usages
-from tfuda.config.paths import absolute_paths
+from tfuda.config.paths import absolute_paths, existing_file
 from tfuda.data.readers.locate import locate
 from tfuda.declarations import checked, declaration_of, suggestion
 from tfuda.errors import InputError, first_line
+from tfuda.files import MODEL_SUFFIXES
 from tfuda.run.folder import RunFolder
 from tfuda.training.interrupts import Interrupted
 from tfuda.version import __version__
@@ -68,7 +69,10 @@ def _check_for_typos(usage: Usage, arguments: Sequence[str]) -> None:
         # A flagfile's other paths may not apply to this run.
         absolute_paths(given | dict.fromkeys(from_flagfile - {"data_dir", "source", "target"}))
     for name in filter(given.get, ("run", "against")):
-        RunFolder(given[name]).read_metrics()
+        if name == "against" and given[name].endswith(MODEL_SUFFIXES):
+            existing_file(name, given[name])
+        else:
+            RunFolder(given[name]).read_metrics()
     if "images" in given:
         locate(given["images"], given.get("data_dir"))
 

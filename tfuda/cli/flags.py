@@ -84,7 +84,7 @@ def _check_one_place(arguments: list[str], flagfile: Path | None) -> None:
     """Checks the flags of the command line, or of one flagfile."""
     where = f" in {flagfile}" if flagfile else ""
     # A later flag overrides an earlier one, but two targets read as if both were used.
-    for name in ("target", "images", "target_labels", "labels"):
+    for name in ("target", "images", "labels"):
         if len(values := dict.fromkeys(take_flag(name, arguments)[0])) > 1:
             raise InputError(
                 f"--{name} is given more than once{where} ({some_of(values)}), and takes one. To "

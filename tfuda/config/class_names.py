@@ -14,6 +14,7 @@ from tfuda.files import read_text
 
 # As Teachable Machine writes them, `0 bike`, or with a colon, a comma or a full stop.
 _NUMBERED = re.compile(r"(\d{1,9})(?:\s*[:,]\s*|\.?\s+)(\S.*)")
+_FILE = re.compile(r"\.(txt|csv|tsv|json)$", re.IGNORECASE)
 _HEADER = re.compile(r"(?:name|class|label)\s*([,;\t])\s*description", re.IGNORECASE)
 
 
@@ -34,19 +35,19 @@ def split_descriptions(text: str) -> list[str]:
     return [entry.split("\t", 1)[-1].strip() for entry in _split(text)]
 
 
-def read_names(value: str) -> list[str]:
+def read_names(value: str, flag: str = "class_names") -> list[str]:
     """The checked entries of a list or a file, each `name` or `name<tab>description`."""
     if os.path.isfile(path := os.path.expanduser(value)):
         entries = _from_file(Path(path))
-    elif len(entries := _split(value)) == 1:
-        raise InputError(f"--class_names: {value} is no file, and no list with commas.")
+    elif len(entries := _split(value)) == 1 and (flag == "class_names" or _FILE.search(value)):
+        raise InputError(f"--{flag}: {value} is no file, and no list with commas.")
     while entries and not entries[-1]:
         entries.pop()
     counts = Counter(map(_name, entries))
     faulty = [name for name, count in counts.items() if count > 1 or not name]
     if faulty or not entries:
         found = some_of(map(repr, faulty)) or "none"
-        raise InputError(f"--class_names needs names that differ and are not empty. Found: {found}")
+        raise InputError(f"--{flag} needs names that differ and are not empty. Found: {found}")
     return entries
 
 

@@ -8,6 +8,7 @@ from tfuda.backbones.registry import DEFAULT_WEIGHTS, REPOSITORIES, SIGLIP_2
 from tfuda.declarations import Condition, fields_of
 from tfuda.methods import METHODS
 from tfuda.methods.cdan import MOST_CLASSES_WITHOUT_MAP
+from tfuda.training.resize import ANTIALIASED, BILINEAR
 
 FROZEN_STEPS = 1000
 # Auto's heads have settled by then, on a task of up to this many images a domain and classes.
@@ -25,7 +26,10 @@ CANDIDATES: dict[str, dict[str, Any]] = {
     "self_training": {"norm": "transnorm"},
 }
 
-ADAPTS = Condition(lambda s: s.method != "source_only", "a method that adapts")
+# These see no unlabelled target image, which a norm for two domains would need.
+SUPERVISED = ("source_only", "fine_tuning")
+
+ADAPTS = Condition(lambda s: s.method not in SUPERVISED, "a method that adapts")
 NEW_HEAD = Condition(lambda s: not s.model, "a new head, so no --model")
 FINE_TUNES = Condition(lambda s: not s.freeze_backbone, "--nofreeze_backbone")
 MAY_FINE_TUNE = Condition(
@@ -71,7 +75,9 @@ def for_network(s: Any, image_size: int) -> dict[str, Any]:
 def candidates(s: Any) -> tuple[str, ...]:
     """What auto trains. Without a teacher or pretrained features, nothing can pseudo-label."""
     if not s.source:
-        return ("shot",) if s.model and not has_teacher(s) else ("distillation",)
+        # SHOT keeps the last layer as it is, so it could learn no new output.
+        keeps_classes = s.model and not (s.new_classes or s.open_set)
+        return ("shot",) if keeps_classes and not has_teacher(s) else ("distillation",)
     return ("self_training",) if s.weights != "none" or has_teacher(s) else ("mcc", "safn")
 
 
@@ -93,6 +99,10 @@ def default_weights(s: Any) -> str | None:
     if s.backbone in REPOSITORIES:
         return None
     return {**DEFAULT_WEIGHTS, "dtn": "none"}.get(s.backbone, "imagenet")
+
+
+def default_resize(s: Any) -> str:
+    return BILINEAR if s.model or kind_of(s.backbone) == "file" else ANTIALIASED
 
 
 def default_steps(s: Any) -> int:

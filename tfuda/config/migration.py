@@ -18,11 +18,13 @@ _KERAS_HUB_DINOV2 = ("hf://facebook/dinov2-small", "hf://facebook/dinov2-base")
 
 def former_defaults(release: int, settings: Mapping[str, Any]) -> dict[str, Any]:
     """The release's defaults for a run with these settings, where they differ from today's."""
-    defaults: dict[str, Any] = _ADDED | {"bfloat16_features": False}
+    defaults: dict[str, Any] = _ADDED | {"bfloat16_features": False, "resize": "antialiased"}
     if settings.get("backbone") == "MobileNetV3Large":
         defaults["weights"] = "imagenet"
     if settings.get("backbone") == "hf://google/siglip-base-patch16-224":
         defaults["resize_to"] = round(int(settings.get("image_size") or 224) * 8 / 7)
+    if "model" in settings:
+        defaults["open_set"] = False
     if release > 1:
         return defaults
     method = settings.get("method")

@@ -17,11 +17,12 @@ def absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
         places = (locate(place, paths.get("data_dir")) for place in given[name].splitlines())
         paths[name] = "\n".join(dict.fromkeys(places))
     if "target_labels" in given:
-        paths["target_labels"] = _existing_file("target_labels", given["target_labels"])
+        tables = (existing_file("target_labels", t) for t in given["target_labels"].splitlines())
+        paths["target_labels"] = "\n".join(dict.fromkeys(tables))
     if "model" in given:
         paths["model"] = _model_path(given["model"])
     elif given.get("backbone", "").endswith(MODEL_SUFFIXES):
-        paths["backbone"] = _existing_file("backbone", given["backbone"])
+        paths["backbone"] = existing_file("backbone", given["backbone"])
     teacher = given.get("teacher", "none")
     if teacher not in ("auto", "none") and not teacher.startswith("hf://"):
         if not os.path.isdir(_absolute(teacher)):
@@ -33,7 +34,7 @@ def absolute_paths(values: Mapping[str, Any]) -> dict[str, Any]:
     weights = given.get("weights", "none")
     if weights not in ("none", "imagenet") and not weights.startswith("hf://"):
         hint = " The other choices are imagenet, none and hf://timm/..."
-        paths["weights"] = _existing_file("weights", weights, hint)
+        paths["weights"] = existing_file("weights", weights, hint)
     return paths
 
 
@@ -41,7 +42,7 @@ def _absolute(path: str) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
-def _existing_file(name: str, path: str, hint: str = "") -> str:
+def existing_file(name: str, path: str, hint: str = "") -> str:
     if not os.path.isfile(_absolute(path)):
         raise InputError(f"--{name}: there is no file {_absolute(path)}.{hint}")
     return _absolute(path)

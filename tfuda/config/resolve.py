@@ -8,7 +8,7 @@ from typing import Any
 
 from tfuda.backbones import crop_of, kind_of
 from tfuda.config.class_names import join_names, read_names
-from tfuda.config.defaults import for_network, for_task, has_teacher, is_source_free
+from tfuda.config.defaults import SUPERVISED, for_network, for_task, has_teacher, is_source_free
 from tfuda.config.paths import absolute_paths
 from tfuda.config.settings import OWN_FIELDS, Settings, setting_fields
 from tfuda.data.readers import demo
@@ -84,11 +84,11 @@ def _resolve(given: Mapping[str, Any], droppable: Collection[str]) -> Settings:
     overrules = "train_from" not in droppable and "freeze_backbone" in droppable
     if "train_from" in values and (overrules or "freeze_backbone" not in values):
         values["freeze_backbone"] = False
-    has_norm = values.get("method") == "source_only" and values.pop("norm", "bn") != "bn"
+    has_norm = values.get("method") in SUPERVISED and values.pop("norm", "bn") != "bn"
     if has_norm and "norm" not in droppable:
         raise InputError(
-            f"--norm={given['norm']} needs a method that adapts: source_only never sees the "
-            "target. Leave the flag out."
+            f"--norm={given['norm']} needs a method that adapts: {values['method']} never sees the "
+            "unlabelled target. Leave the flag out."
         )
 
     resolved = SimpleNamespace()
@@ -122,7 +122,8 @@ def _check_combination(s: SimpleNamespace) -> None:
     _check_teacher(s)
     if s.method not in ("auto", "distillation") and is_source_free(s) and not s.model:
         raise InputError(f"--method={s.method} adapts a finished classifier. Pass it as --model.")
-    if not s.source and not (is_source_free(s) or (s.method == "source_only" and s.model)):
+    needs_none = s.method == "fine_tuning" or (s.method == "source_only" and s.model)
+    if not (s.source or is_source_free(s) or needs_none):
         raise InputError(f"--method={s.method} needs --source. Pass that, or leave --method out.")
     if not s.source and (s.holdout or s.balance_source):
         raise InputError("--holdout and --balance_source need --source. Leave them out.")
@@ -171,6 +172,8 @@ def _with_absolute_paths(settings: Settings) -> Settings:
     changes = absolute_paths(vars(settings))
     if settings.class_names:
         changes["class_names"] = join_names(read_names(settings.class_names))
+    if settings.new_classes:
+        changes["new_classes"] = join_names(read_names(settings.new_classes, "new_classes"))
     if not settings.model:
         # Refuses an unknown name.
         kind_of(settings.backbone)

@@ -12,6 +12,7 @@ from tfuda.config.defaults import (
     ADAPTS,
     FINE_TUNES,
     NEW_HEAD,
+    SUPERVISED,
     TAKES_WEIGHTS,
     backbone_is,
     by_method,
@@ -25,6 +26,7 @@ from tfuda.teachers import CONSTANTS
 from tfuda.training.augment import AUGMENTATIONS
 from tfuda.training.devices import STRATEGIES, default_strategy
 from tfuda.training.replicas import FEWEST_UNSYNCHRONIZED
+from tfuda.training.resize import ANTIALIASED, RESIZES
 
 NORMS = ("transnorm", "bn", "adabn", "autodial")
 PRECISIONS = ("float32", "mixed_float16", "mixed_bfloat16")
@@ -51,6 +53,7 @@ _IMPLIED = {
     "even_target": True,
     "int8_features": False,
     "bfloat16_features": False,
+    "resize": ANTIALIASED,
 }
 
 
@@ -104,8 +107,8 @@ class Network:
         choices=ChainMap[str, Any]({"auto": None}, METHODS).keys(),
     )
     norm: str = declare(
-        "The normalization layers. By default transnorm; source_only and distillation have bn.",
-        by_method(lambda s: "bn" if s.method in ("source_only", "distillation") else "transnorm"),
+        "The normalization layers. By default transnorm; bn for methods that see one domain.",
+        by_method(lambda s: "bn" if s.method in (*SUPERVISED, "distillation") else "transnorm"),
         choices=NORMS,
     )
     backbone: str = declare(
@@ -145,6 +148,12 @@ class Network:
         "(256 for 224), but equal to it for SigLIP, dtn and your own models.",
         at_least=4,
         below=4097,
+    )
+    resize: str = declare(
+        "How they are squashed, in training and in every export. By default antialiased, but "
+        "bilinear, as by Keras's image_dataset_from_directory, for your own model's file.",
+        defaults.default_resize,
+        choices=tuple(RESIZES),
     )
     freeze_backbone: bool = declare(
         "Cache the backbone's features and adapt only the head. On for a pretrained backbone, and "
@@ -215,24 +224,38 @@ class Training:
         "and 0 for a named method.",
         at_most=0.5,
     )
-    target_labels: str | None = declare(
-        "A table of path,true_class for a few target images, such as a run's to_label.csv. They "
-        "teach, they judge the candidates, and they are left out of every score.",
+    new_classes: str | None = declare(
+        "Classes to add after the model's own, given like --class_names. They are learned from "
+        "--target_labels, the source or the teacher.",
         applies=Condition(
-            lambda s: (
-                defaults.self_trains(s)
-                or (defaults.has_teacher(s) and s.method not in ("source_only", "statistics"))
-                or (s.warm_start and s.method not in ("source_only", "statistics"))
-            ),
-            "pretrained weights, and --method=auto, self_training or a warm start",
+            lambda s: s.model and s.method not in ("source_only", "statistics", "shot"),
+            "--model, and a method that trains its last layer",
         ),
     )
     open_set: bool | None = declare(
-        "Label as unknown the images of classes that the target has and the source lacks.",
+        "Label as unknown the target's images that are of none of the classes.",
         False,
         applies=Condition(
-            lambda s: defaults.self_trains(s) and s.freeze_backbone and s.source and not s.model,
-            "--method=auto or self_training, a frozen pretrained backbone, --source, no --model",
+            lambda s: (
+                (s.model and s.method == "auto")
+                or (defaults.self_trains(s) and (s.model or s.freeze_backbone))
+            ),
+            "--method=auto or self_training, and a --model or a frozen pretrained backbone",
+        ),
+    )
+    target_labels: str | None = declare(
+        "A table of path,true_class for a few target images, such as a run's to_label.csv. They "
+        "teach, they judge the candidates, and they are left out of every score. It may be "
+        "repeated, and a run as --model brings its own.",
+        repeats=True,
+        applies=Condition(
+            lambda s: (
+                defaults.self_trains(s)
+                or s.method == "fine_tuning"
+                or (defaults.has_teacher(s) and s.method not in ("source_only", "statistics"))
+                or (s.warm_start and s.method not in ("source_only", "statistics"))
+            ),
+            "pretrained weights, and --method=auto, fine_tuning, self_training or a warm start",
         ),
     )
     steps: int = declare(
@@ -293,7 +316,8 @@ class Machine:
         changes_result=False,
     )
     cache_limit_gb: float = declare(
-        "The room for decoded images in the cache; beyond it they stream from their files.",
+        "The cache's size. What was used least recently makes room, and images that do not fit "
+        "stream from their files.",
         20.0,
         changes_result=False,
     )

@@ -34,7 +34,11 @@ def gain_of(
     known = labels >= 0
     wins = float(np.sum(known & (new == labels) & (old != labels)) / max(known.sum(), 1))
     losses = float(np.sum(known & (old == labels) & (new != labels)) / max(known.sum(), 1))
-    count = effective_count(or_separate(groups, len(labels))[known])
+    return paired_gain(wins, losses, effective_count(or_separate(groups, len(labels))[known]))
+
+
+def paired_gain(wins: float, losses: float, count: float) -> Gain:
+    """From the shares of `count` images that only the new model gets right, and only the old."""
     win_rate, loss_rate = ((share * count + 1) / (count + 2) for share in (wins, losses))
     centre = win_rate - loss_rate
     deviation = math.sqrt((win_rate + loss_rate - centre**2) / (count + 2))

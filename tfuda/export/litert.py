@@ -13,6 +13,7 @@ import tensorflow as tf
 from tensorflow.lite.tools import flatbuffer_utils
 
 from tfuda.errors import InputError, first_line, some_of
+from tfuda.export.litert_metadata import with_metadata
 from tfuda.extras import import_extra
 from tfuda.types import Tensor
 from tfuda_launcher import no_native_stderr
@@ -53,6 +54,11 @@ def write(
             f"The model does not convert to LiteRT. {cause} Try --format=onnx or saved_model."
         ) from error
     path.write_bytes(content)
+
+
+def describe(path: Path, description: dict[str, Any]) -> None:
+    names, preprocessing = description["class_names"], description["preprocessing"]
+    path.write_bytes(with_metadata(path.read_bytes(), names, preprocessing))
 
 
 def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:

@@ -1,6 +1,7 @@
 """Converting to ONNX, and running the result."""
 
 import contextlib
+import json
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -61,6 +62,16 @@ def write(
         early = nodes[: kernels[count]] if (count := round(float_share * len(kernels))) else []
         with _quiet():
             _quantize(path, calibration, [node.name for node in early])
+
+
+def describe(path: Path, description: dict[str, Any]) -> None:
+    """Fills `metadata_props`, with JSON for what is not text."""
+    import onnx
+
+    model = onnx.load_from_string(path.read_bytes())
+    texts = {k: v if isinstance(v, str) else json.dumps(v) for k, v in description.items()}
+    onnx.helper.set_model_props(model, texts)
+    path.write_bytes(model.SerializeToString())
 
 
 def load(path: Path) -> Callable[[np.ndarray], np.ndarray]:

@@ -15,6 +15,7 @@ from tfuda.errors import InputError
 from tfuda.export import litert, onnx
 from tfuda.export.servable import Servable
 from tfuda.export.versions import next_version
+from tfuda.training.resize import ANTIALIASED, RESIZES
 
 FORMAT_VERSION = 1
 RUNTIMES: dict[str, ModuleType] = {"litert": litert, "onnx": onnx}
@@ -31,15 +32,21 @@ class Written(NamedTuple):
 
 
 def write_portable(
-    servable: Servable, export_dir: Path, format: str, images: np.ndarray, calibration: np.ndarray
+    servable: Servable,
+    export_dir: Path,
+    format: str,
+    images: np.ndarray,
+    calibration: np.ndarray,
+    resize: str = ANTIALIASED,
 ) -> Written:
     """Writes `export_dir/FORMAT[-int8]-<next integer>/`. It is int8 if there is `calibration`."""
     runtime, is_int8 = RUNTIMES[format], bool(len(calibration))
     prefix = f"{format}-int8-" if is_int8 else f"{format}-"
     with next_version(export_dir, prefix) as (version, partial):
         runtime.write(partial / runtime.FILE_NAME, servable, servable.shape, calibration)
-        description = json.dumps(_description(servable, is_int8), indent=2)
-        (partial / "model.json").write_text(description + "\n")
+        description = _description(servable, is_int8, resize)
+        runtime.describe(partial / runtime.FILE_NAME, description)
+        (partial / "model.json").write_text(json.dumps(description, indent=2) + "\n")
 
         run, size = runtime.load(partial / runtime.FILE_NAME), inference_batch_size(images.shape[1])
         if not is_int8:
@@ -57,7 +64,7 @@ def write_portable(
     return Written(version / runtime.FILE_NAME, same / len(images), statistics.median(times))
 
 
-def _description(servable: Servable, is_int8: bool) -> dict[str, Any]:
+def _description(servable: Servable, is_int8: bool, resize: str) -> dict[str, Any]:
     height, width, _ = servable.shape
     first = ""
     if servable.value_range:
@@ -68,9 +75,11 @@ def _description(servable: Servable, is_int8: bool) -> dict[str, Any]:
         "height": height,
         "width": width,
         "preprocessing": (
-            f"{first}Turn the image upright, and squash all of it to this size, bilinearly and "
-            "with antialiasing, as Pillow's BILINEAR does. The model crops and scales it."
+            f"{first}Turn the image upright, and squash all of it to this size, like "
+            f"{RESIZES[resize]}. The model crops and scales it."
         ),
+        "resize": resize,
+        "pixel_range": [0, 255],
         "value_range": servable.value_range,
         "output": "probabilities: float32 [batch, classes], in the order of class_names",
         "precision": "int8" if is_int8 else "float32",

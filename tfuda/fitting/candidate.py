@@ -50,7 +50,7 @@ class Candidate:
             functools.partial(self._served_model, domain),
             is_adapted,
             resize_to,
-            self.inputs.task.class_names,
+            self.inputs.task,
         )
 
     @functools.cached_property
@@ -82,12 +82,17 @@ class Candidate:
     def distinct_classes(self) -> np.ndarray:
         return self.sample.classes[self.inputs.task.split.distinct]
 
-    def backbone_outputs(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The features in front of the head, and the probabilities, for some target images."""
-        function = with_input_of("bottleneck", self._model("target"))
-        read = self.inputs.reader(self.recipe, "target")
+    def classes_of(self, positions: np.ndarray) -> np.ndarray:
+        return self._outcome("target", positions).classes
+
+    def backbone_outputs(
+        self, positions: np.ndarray, domain: DomainName = "target"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The features in front of the head, and the probabilities, for some images."""
+        function = with_input_of("bottleneck", self._model(domain))
+        read = self.inputs.reader(self.recipe, domain)
         size = batch_size_for_inference(self.recipe, self.inputs)
-        chunks = progress.chunks("The teacher reads the target", len(positions), size)
+        chunks = progress.chunks(f"The teacher reads the {domain}", len(positions), size)
         outputs = zip(*(function(read(positions[chunk])) for chunk in chunks), strict=True)
         features, probabilities = map(np.concatenate, outputs)
         if not np.isfinite(probabilities).all():

@@ -29,11 +29,16 @@ class Classifier:
 
     @classmethod
     def assemble(
-        cls, front: Backbone | None, rest: keras.Model, resize_to: int, class_names: list[str]
+        cls,
+        front: Backbone | None,
+        rest: keras.Model,
+        resize_to: int,
+        class_names: list[str],
+        resize: str,
     ) -> "Classifier":
         """Puts the resizing and the frozen `front` before the trained `rest`."""
         pixels = keras.Input((None, None, 3), name="images")
-        outputs = _classified(resize_layers(pixels, resize_to), front, rest)
+        outputs = _classified(resize_layers(pixels, resize_to, resize), front, rest)
         return cls(keras.Model(pixels, outputs, name="adapted_classifier"), class_names, resize_to)
 
     @functools.cached_property

@@ -15,11 +15,13 @@ from tfuda.fitting.network import prepared_network, trainable_network
 from tfuda.fitting.recipe import Recipe
 from tfuda.methods import METHODS, Method
 from tfuda.progress import format_duration
+from tfuda.surgery.grow import wake_outputs
 from tfuda.teachers import PseudoLabels
 from tfuda.training.batches import Batches
 from tfuda.training.devices import Devices, has_gpu
 from tfuda.training.loop import Loop
-from tfuda.types import DomainName, Reader
+from tfuda.training.resize import crop_view
+from tfuda.types import DOMAINS, DomainName, Reader
 
 logger = logging.getLogger(__name__)
 
@@ -48,6 +50,7 @@ def fit(
     name: str = "",
     head: Candidate | None = None,
     pseudo_labels: PseudoLabels | None = None,
+    labels: np.ndarray | None = None,
 ) -> Candidate:
     """Trains by `recipe`, from its last checkpoint if it has one.
 
@@ -55,9 +58,14 @@ def fit(
         name: The subfolder for its checkpoints and curves.
         head: For a warm start, the candidate whose head it begins with.
         pseudo_labels: For the target images that training sees, if the recipe is taught.
+        labels: For each target image, in place of those that the task has for training.
     """
     keras.utils.set_random_seed(recipe.config.seed)
-    batches = _batches(recipe, inputs, pseudo_labels if recipe.is_taught else None)
+    if recipe.learns_target_labels:
+        labels = inputs.task.training_target_labels if labels is None else labels
+        batches = _labelled_batches(recipe, inputs, labels)
+    else:
+        batches = _batches(recipe, inputs, pseudo_labels if recipe.is_taught else None)
     network = prepared_network(recipe, inputs, _sample(recipe, inputs, batches))
     method = _build_method(recipe, network, inputs, options, head)
     if not recipe.steps:
@@ -82,11 +90,8 @@ def fit(
 
 
 def _batches(recipe: Recipe, inputs: Inputs, pseudo_labels: PseudoLabels | None) -> Batches:
-    is_cached = inputs.front(recipe, "source") is not None
-
     def stored(domain: DomainName) -> Reader:
-        read = inputs.reader(recipe, domain) if is_cached else inputs.task.images(domain).read
-        seen = inputs.positions(domain)
+        read, seen = _stored(recipe, inputs, domain), inputs.positions(domain)
         return lambda positions: read(seen[positions])
 
     has_source, count = _first_domain(recipe) == "source", len(inputs.positions("target"))
@@ -99,10 +104,42 @@ def _batches(recipe: Recipe, inputs: Inputs, pseudo_labels: PseudoLabels | None)
         recipe.batch_size,
         recipe.config.seed or 0,
         recipe.balance_source and has_source,
-        None if is_cached else recipe.augmentation,
+        None if inputs.front(recipe, "source") else recipe.augmentation,
         guesses=pseudo_labels.weighted if pseudo_labels else None,
         likely_classes=pseudo_labels.classes if pseudo_labels and matches_shares else None,
     )
+
+
+def _labelled_batches(recipe: Recipe, inputs: Inputs, labels: np.ndarray) -> Batches:
+    """Of the source's examples, if any, followed by the labelled target's."""
+    source_labels, labelled = inputs.task.training_labels, np.flatnonzero(labels >= 0)
+    read_source, read_target = (_stored(recipe, inputs, domain) for domain in DOMAINS)
+
+    def read(positions: np.ndarray) -> np.ndarray:
+        is_source = positions < len(source_labels)
+        source = read_source(positions[is_source])
+        target = read_target(labelled[positions[~is_source] - len(source_labels)])
+        examples = np.empty((len(positions), *target.shape[1:]), target.dtype)
+        examples[is_source], examples[~is_source] = source, target
+        return examples
+
+    return Batches(
+        read,
+        np.concatenate([source_labels, labels[labelled]]),
+        None,
+        len(labelled),
+        2 * recipe.batch_size if len(source_labels) else recipe.batch_size,
+        recipe.config.seed or 0,
+        recipe.balance_source,
+        None if inputs.front(recipe, "source") else recipe.augmentation,
+        scarce=len(labelled),
+    )
+
+
+def _stored(recipe: Recipe, inputs: Inputs, domain: DomainName) -> Reader:
+    """Images before their crop, or the cached outputs of the network's frozen part."""
+    is_cached = inputs.front(recipe, "source") is not None
+    return inputs.reader(recipe, domain) if is_cached else inputs.task.images(domain).read
 
 
 def _first_domain(recipe: Recipe) -> DomainName:
@@ -113,9 +150,11 @@ def _first_domain(recipe: Recipe) -> DomainName:
 def _sample(recipe: Recipe, inputs: Inputs, batches: Batches) -> Iterator[np.ndarray]:
     """Centre crops, with the class shares that training will have."""
     sample, _ = dataclasses.replace(batches, batch_size=STATISTICS_BATCH).samplers()
-    domain = _first_domain(recipe)
     for step in range(STATISTICS_IMAGES // STATISTICS_BATCH):
-        yield inputs.reader(recipe, domain)(inputs.positions(domain)[sample(step)])
+        examples = batches.read_source(sample(step))
+        if not inputs.front(recipe, "source"):
+            examples = crop_view(examples, inputs.backbone.image_size, 0).astype("float32")
+        yield examples
 
 
 def _build_method(
@@ -137,6 +176,8 @@ def _build_method(
         method.compile(jit_compile="auto" if options.xla is None else options.xla)
     if head:
         method.start_from(head.method)
+    if inputs.own and recipe.steps:
+        wake_outputs(method.output_layer)
     return method
 
 

@@ -1,22 +1,18 @@
 """What a method is fed: images, or the cached outputs of the backbone's frozen part."""
 
-import dataclasses
 import functools
-import hashlib
-import logging
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from tfuda import progress
 from tfuda.backbones import Backbone
 from tfuda.backbones.bfloat16 import precision_key
-from tfuda.backbones.inference import compiled, inference_batch_size
+from tfuda.backbones.inference import compiled, in_two_halves, inference_batch_size
 from tfuda.backbones.own_classifier import OwnClassifier
-from tfuda.data.store.cache import Cache, format_size
+from tfuda.data.store.cache import Cache
+from tfuda.data.store.eviction import AS_LARGE_AS_IMAGES
 from tfuda.data.store.images import Images
-from tfuda.data.store.rows import RowFile, bytes_needed, writing_rows
+from tfuda.data.store.row_cache import CachedRows, RowKind
 from tfuda.fitting.int8_features import CALIBRATION_IMAGES, in_8_bits
 from tfuda.fitting.recipe import Recipe
 from tfuda.fitting.student import NewHead, OwnModel, Student
@@ -26,8 +22,6 @@ from tfuda.surgery.statistics import adabn, anchor_batchnorm
 from tfuda.teachers.graph import nearest_neighbours
 from tfuda.training.resize import crop_view, resize
 from tfuda.types import DomainName, Features, Reader
-
-logger = logging.getLogger(__name__)
 
 # Enough images to estimate a channel's mean and variance by, in batches of the second size.
 STATISTICS_IMAGES, STATISTICS_BATCH = 256, 64
@@ -115,13 +109,7 @@ class Inputs:
         images = self.task.images(domain)
         if (id(self.backbone), domain, 0) in self._readers or 2 * len(positions) > len(images):
             return self._outputs(self.backbone, domain, 0)(positions)
-        rows, inverse = np.unique(images.rows[positions], return_inverse=True)
-        sample = dataclasses.replace(
-            images.where(positions),
-            rows=inverse,
-            read_rows=lambda some: images.read_rows(rows[some]),
-            row_digests=images.row_digests[rows],
-        )
+        sample = images.where(positions)
         return cached_outputs(self.backbone, sample, self.cache, domain)(np.arange(len(positions)))
 
     @functools.cached_property
@@ -177,30 +165,17 @@ def cached_outputs(
         variant[1] if variant else functools.cache(lambda: compiled(front.model, front.bfloat16))
     )
 
-    def compute(rows: np.ndarray) -> np.ndarray:
-        return np.asarray(function()(crop_view(images.read_rows(rows), front.image_size, view)))
+    def compute(positions: np.ndarray) -> np.ndarray:
+        crops = crop_view(images.read(positions), front.image_size, view)
+        return in_two_halves(function(), crops)
 
-    shape = (len(images.row_digests), *front.model.output_shape[1:])
-    size = bytes_needed(shape, "float32")
-    # Feature maps are as large as images, and share their limit.
-    kind = "features" if len(shape) == 2 else "images"
-    pixels = hashlib.sha256(images.row_digests.data).hexdigest()
+    # Feature maps are as large as images, and are treated like them.
+    shape = front.model.output_shape[1:]
+    folder, what = ("features", "features") if len(shape) == 1 else (AS_LARGE_AS_IMAGES, "maps")
     precision = variant[:1] if variant else precision_key(front.bfloat16)
-    with cache.entry(kind, pixels, front.fingerprint, *precision) as entry:
-        path = entry / (f"view_{view}.npy" if view else "features.npy")
-        if RowFile.if_whole(path) is None:
-            if kind == "images" and not cache.has_room_for_images(size):
-                logger.info(
-                    f"The {name}'s activations do not fit the cache, so they are recomputed."
-                )
-                return lambda positions: compute(images.rows[positions])
-            logger.info(f"The {name}'s features will take {format_size(size)} in {cache.root}")
-            batch_size = inference_batch_size(front.image_size)
-            function()
-            # With two batches at once, one fills the other's waits between layers.
-            with writing_rows(path, shape, "float32") as append, ThreadPoolExecutor(2) as pool:
-                for rows in progress.chunks(f"Features of the {name}", shape[0], 2 * batch_size):
-                    batches = np.array_split(rows, min(len(rows), 2))
-                    append(np.concatenate([*pool.map(compute, batches)]))
-        stored = RowFile(path)
-    return lambda positions: stored[images.rows[positions]]
+    made_from = front.fingerprint, view, *precision
+    kind = RowKind(folder, made_from, shape, "float32", f"The {name}'s {what}")
+    batch_size = 2 * inference_batch_size(front.image_size)
+    return CachedRows(cache, kind, images.digests).fill(
+        compute, f"Features of the {name}", batch_size
+    )

@@ -38,25 +38,31 @@ class Outcome:
 
 
 def classify(
-    run: Callable, views: Sequence[Reader], positions: np.ndarray, batch_size: int, title: str
+    run: Callable,
+    views: Sequence[Reader],
+    positions: np.ndarray,
+    batch_size: int,
+    title: str,
+    all_probabilities: bool = False,
 ) -> Outcome:
     """Averages over the views what `run` returns for a batch: features and probabilities."""
     classes, confidence = np.empty(len(positions), "int32"), np.empty(len(positions), "float32")
     first_features, first_probabilities = [], []
+    kept = len(positions) if all_probabilities else _WITH_PROBABILITIES
     for chunk in progress.chunks(title, len(positions), batch_size):
         outputs = zip(*(run(read(positions[chunk])) for read in views), strict=True)
         features, probabilities = (np.mean(each, axis=0) for each in outputs)
         classes[chunk], confidence[chunk] = probabilities.argmax(1), probabilities.max(1)
         if chunk.start < SAMPLE_SIZE:
             first_features.append(features)
-        if chunk.start < _WITH_PROBABILITIES:
+        if chunk.start < kept:
             first_probabilities.append(probabilities)
     if not np.isfinite(confidence).all():
         raise NotFiniteError
     return Outcome(
         classes,
         confidence,
-        np.concatenate(first_probabilities)[:_WITH_PROBABILITIES],
+        np.concatenate(first_probabilities)[:kept],
         np.concatenate(first_features)[:SAMPLE_SIZE],
     )
 

@@ -38,8 +38,12 @@ class Recipe:
         """Whether training needs the teacher's pseudo-labels."""
         method = METHODS[self.method]
         uses_them = method.learns_pseudo_labels or self.config.teacher_weight or self.warm_start
-        is_trained = self.steps and self.method != "source_only"
+        is_trained = self.steps and self.method != "source_only" and not self.learns_target_labels
         return bool(is_trained and uses_them and not method.makes_guesses())
+
+    @property
+    def learns_target_labels(self) -> bool:
+        return METHODS[self.method].learns_target_labels
 
 
 @dataclasses.dataclass(frozen=True)

@@ -13,7 +13,7 @@ from tfuda.teachers.sign_test import is_clearly_better
 
 # What decided: the user's labels, or agreement with the teacher or with similar images.
 Ground = Literal["labels", "too_few_images", "teacher", "neighbours"]
-Objection = Literal["diverged", "labels", "unsure_teacher", "splits_neighbours"]
+Objection = Literal["diverged", "labels", "unsure_teacher", "splits_neighbours", "forgets"]
 
 
 class Entry(NamedTuple):
@@ -23,11 +23,14 @@ class Entry(NamedTuple):
         classes: Its prediction for each image; None if it diverged.
         is_taught: Whether it trained on the pseudo-labels, and so on the labels that taught them.
         is_requested: Whether the user asked for its fine-tuning, so that it need only not be worse.
+        cross_validated: If it trained on the labels directly: its class for each labelled image,
+            from a fit without that label.
     """
 
     classes: np.ndarray | None
     is_taught: bool = False
     is_requested: bool = False
+    cross_validated: np.ndarray | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,6 +40,7 @@ class Evidence:
     Attributes:
         labels: The class that the user gave an image, or -1.
         has_outside_teacher: Whether the teacher's features are not the candidates' own.
+        labels_cover_classes: Whether training has a labelled target image of every class.
     """
 
     held_out: np.ndarray
@@ -44,6 +48,7 @@ class Evidence:
     neighbours: np.ndarray
     pseudo_labels: PseudoLabels | None = None
     has_outside_teacher: bool = False
+    labels_cover_classes: bool = False
 
     @property
     def judged(self) -> np.ndarray:
@@ -76,7 +81,7 @@ def select(
     """Keeps the first candidate, unless labels, a trusted teacher or neighbours favour another."""
     classes = {n: entry.classes for n, entry in enumerate(entries) if entry.classes is not None}
     teacher, rows = evidence.pseudo_labels, evidence.judged
-    is_right = {n: _labels_right(classes[n], entries[n].is_taught, evidence) for n in classes}
+    is_right = {n: _labels_right(classes[n], entries[n], evidence) for n in classes}
 
     def beats(better: np.ndarray, worse: np.ndarray) -> bool:
         return is_clearly_better(better, worse, constants)
@@ -85,13 +90,19 @@ def select(
         n: "diverged" for n in range(len(entries)) if n not in classes
     }
     ruled_out |= {n: "labels" for n in classes if beats(is_right[0], is_right[n])}
-    vouched_for = [n for n in classes if beats(is_right[n], is_right[0])]
+    supervised = [n for n in classes if n and entries[n].cross_validated is not None]
+    ruled_out |= {n: "forgets" for n in supervised if _forgets(classes[n], classes[0], evidence)}
+    vouched_for = [n for n in classes if n not in ruled_out and beats(is_right[n], is_right[0])]
     agrees = {}
     if teacher and teacher.is_trusted:
         agrees = {n: (classes[n] == teacher.classes)[rows] for n in classes}
         scores = {n: float(agrees[n].mean()) for n in classes}
     else:
         scores = {n: agreement(classes[n], evidence.neighbours, rows) for n in classes}
+        # Where no teacher is trusted, nothing speaks against what the labels lean to.
+        vouched_for += [
+            n for n in supervised if n not in ruled_out and is_right[n].sum() > is_right[0].sum()
+        ]
         for n in sorted(classes.keys() - {0, *ruled_out, *vouched_for}):
             if objection := _objection(entries[n], classes[n], classes[0], evidence):
                 ruled_out[n] = objection
@@ -104,7 +115,14 @@ def select(
 
     ground: Ground = measure
     allowed = [n for n in classes if n not in ruled_out]
-    if vouched_for:
+    if vouched_for and agrees:
+        # A trusted teacher has seen far more images than have labels, so it decides a close call.
+        unbeaten = [
+            n for n in allowed if not any(beats(is_right[v], is_right[n]) for v in vouched_for)
+        ]
+        chosen = max(unbeaten or vouched_for, key=rank)
+        ground = "labels" if chosen in vouched_for else ground
+    elif vouched_for:
         chosen, ground = max(vouched_for, key=lambda n: (is_right[n].sum(), rank(n))), "labels"
     elif len(evidence.labels) < constants.fewest_images and not evidence.has_outside_teacher:
         requested = [n for n in allowed if entries[n].is_requested and scores[n] >= scores[0]]
@@ -136,12 +154,22 @@ def falls_short_of_teacher(
     return bool(is_measured and is_followed and score < constants.enough_agreement)
 
 
-def _labels_right(classes: np.ndarray, is_taught: bool, evidence: Evidence) -> np.ndarray:
+def _labels_right(classes: np.ndarray, entry: Entry, evidence: Evidence) -> np.ndarray:
     """Where a student has learned a label, its teacher's answer without that label stands in."""
     teacher = evidence.pseudo_labels
-    if is_taught and teacher and teacher.cross_validated is not None:
-        classes = np.where(evidence.held_out, classes, teacher.cross_validated)
+    unlearned = teacher.cross_validated if entry.is_taught and teacher else entry.cross_validated
+    if unlearned is not None:
+        classes = np.where(evidence.held_out, classes, unlearned)
     return (classes == evidence.labels)[evidence.labels >= 0]
+
+
+def _forgets(classes: np.ndarray, first: np.ndarray, evidence: Evidence) -> bool:
+    """Labels for only some classes cannot show that training on them has cost the others."""
+    if evidence.labels_cover_classes:
+        return False
+    if (teacher := evidence.pseudo_labels) and teacher.is_trusted:
+        return bool(np.sum(classes == teacher.classes) < np.sum(first == teacher.classes))
+    return agreement(classes, evidence.neighbours) < agreement(first, evidence.neighbours)
 
 
 def _objection(

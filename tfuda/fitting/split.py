@@ -58,6 +58,7 @@ def split_target(
     share: float | None,
     visible: int,
     trains_on_sample: bool,
+    is_learned: np.ndarray | None = None,
     constants: Constants = CONSTANTS,
 ) -> Split:
     """Holds out whole groups of near-copies.
@@ -68,6 +69,7 @@ def split_target(
         share: Of the sample's groups. None takes the default share, up to its cap.
         visible: How many of the first images may be used at all.
         trains_on_sample: Whether training needs pseudo-labels, which only the sample gets.
+        is_learned: Marks the images that the baseline has trained on, which are never held out.
     """
     first = np.arange(min(visible, constants.target_images))
     sample = np.union1d(first, np.flatnonzero(labels >= 0)[: constants.target_images])
@@ -77,6 +79,8 @@ def split_target(
     groups = firsts[inverse]
 
     distinct = np.unique(groups[: len(sample)])
+    if is_learned is not None:
+        distinct = np.setdiff1d(distinct, groups[is_learned[grouped]])
     if share is not None:
         count = round(share * len(distinct))
     elif len(distinct) >= constants.fewest_images:

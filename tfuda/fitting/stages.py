@@ -1,6 +1,7 @@
 """The one loop: fit a plan's stages in turn, then select among the candidates."""
 
 import dataclasses
+import functools
 import logging
 import time
 
@@ -9,6 +10,7 @@ import numpy as np
 from tfuda.backbones.foundation import FoundationModel
 from tfuda.backbones.inference import compiled, inference_batch_size
 from tfuda.fitting.candidate import Candidate
+from tfuda.fitting.cross_validation import cross_validate
 from tfuda.fitting.fit import FitOptions, fit
 from tfuda.fitting.inputs import Inputs
 from tfuda.fitting.network import has_statistics_to_adapt
@@ -37,6 +39,7 @@ class Choice:
         kept: The name of the stage whose model is the result.
         pseudo_labels: The teacher's, for the distinct images of the target's sample.
         minutes_needed: What the optional stages were expected to take, if that kept them out.
+        cross_validated: By stage, the answers of `cross_validate`.
     """
 
     fitted: dict[str, Candidate] = dataclasses.field(default_factory=dict)
@@ -45,6 +48,7 @@ class Choice:
     selection: Selection | None = None
     pseudo_labels: PseudoLabels | None = None
     minutes_needed: float | None = None
+    cross_validated: dict[str, np.ndarray | None] = dataclasses.field(default_factory=dict)
 
     @property
     def model(self) -> Candidate:
@@ -68,6 +72,8 @@ def run_stages(
         recipe = stage.recipe
         if recipe.method == "statistics" and not has_statistics_to_adapt(recipe, inputs):
             continue
+        if recipe.learns_target_labels and inputs.task.training_target_labels.max() < 0:
+            continue
         if stage.is_optional and runs_optional is None:
             wanted = devices.is_chief and _wants_optional_stages(plan, inputs, options, choice)
             runs_optional = bool(devices.from_chief(int(wanted)))
@@ -87,6 +93,10 @@ def run_stages(
             choice.candidates.append(stage)
 
     names = [stage.name for stage in choice.candidates]
+    for number, stage in enumerate(choice.candidates if len(names) > 1 else ()):
+        if stage.recipe.learns_target_labels and stage.name in choice.fitted:
+            may_win = functools.partial(_may_win, plan, inputs, choice, number)
+            choice.cross_validated[stage.name] = cross_validate(stage, inputs, options, may_win)
     if len(names) > 1 and devices.is_chief:
         choice.selection = _select(plan, inputs, choice)
     choice.kept = names[int(devices.from_chief(choice.selection.chosen if choice.selection else 0))]
@@ -150,6 +160,13 @@ def _with_best_start(recipe: Recipe, options: FitOptions, choice: Choice) -> Rec
     return dataclasses.replace(recipe, target_statistics=start.target_statistics, norm=start.norm)
 
 
+def _may_win(plan: Plan, inputs: Inputs, choice: Choice, number: int, answers: np.ndarray) -> bool:
+    known = choice.cross_validated | {choice.candidates[number].name: answers}
+    return (
+        _select(plan, inputs, dataclasses.replace(choice, cross_validated=known)).chosen == number
+    )
+
+
 def _select(plan: Plan, inputs: Inputs, choice: Choice) -> Selection:
     def classes_of(stage: Stage) -> np.ndarray | None:
         try:
@@ -159,11 +176,18 @@ def _select(plan: Plan, inputs: Inputs, choice: Choice) -> Selection:
                 raise
             return None
 
+    def cross_validated(stage: Stage) -> np.ndarray | None:
+        """Where the folds have not all run, it counts as right on every label."""
+        answers = choice.cross_validated.get(stage.name)
+        is_open = stage.recipe.learns_target_labels and answers is None
+        return inputs.task.judging_labels if is_open else answers
+
     entries = [
         Entry(
             classes_of(stage),
             is_taught=stage.recipe.is_taught and not _abstains(plan, choice),
             is_requested=stage.is_requested,
+            cross_validated=cross_validated(stage),
         )
         for stage in choice.candidates
     ]
@@ -174,10 +198,11 @@ def _evidence(plan: Plan, inputs: Inputs, choice: Choice) -> Evidence:
     task, split, pseudo_labels = inputs.task, inputs.task.split, choice.pseudo_labels
     return Evidence(
         held_out=split.distinct_held_out,
-        labels=split.of_groups(task.target_labels),
+        labels=task.judging_labels,
         neighbours=pseudo_labels.neighbours if pseudo_labels else inputs.neighbours,
         pseudo_labels=pseudo_labels,
         has_outside_teacher=plan.teacher is not None,
+        labels_cover_classes=len({*task.training_target_labels} - {-1}) == len(task.class_names),
     )
 
 
@@ -186,7 +211,10 @@ def _wants_optional_stages(plan: Plan, inputs: Inputs, options: FitOptions, choi
     # A run that resumes keeps to what it began, whatever the machine's speed is now.
     if any(checkpoint_paths(options.checkpoints / stage.name) for stage in optional):
         return True
-    if not falls_short_of_teacher(_select(plan, inputs, choice), _evidence(plan, inputs, choice)):
+    # A candidate that has learned the labels is not yet cross-validated, so it cannot be judged.
+    others = [stage for stage in choice.candidates if not stage.recipe.learns_target_labels]
+    selection = _select(plan, inputs, dataclasses.replace(choice, candidates=others))
+    if not falls_short_of_teacher(selection, _evidence(plan, inputs, choice)):
         return False
     images = sum(
         recipe.steps * recipe.batch_size * (2 if METHODS[recipe.method].needs_source else 1)

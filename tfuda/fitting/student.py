@@ -11,6 +11,7 @@ from tfuda.backbones import Backbone
 from tfuda.backbones.model_file import GREY
 from tfuda.backbones.own_classifier import OwnClassifier
 from tfuda.fitting.classifier import Classifier
+from tfuda.fitting.task import Task
 from tfuda.surgery.graph import all_calls, all_layers
 from tfuda.surgery.rewrite import rewrite
 from tfuda.surgery.transplant import transplant
@@ -37,10 +38,10 @@ class NewHead:
         trained: Callable[[], keras.Model],
         is_adapted: bool,
         resize_to: int,
-        class_names: list[str],
+        task: Task,
     ) -> Classifier:
         """The model to store, from the cached `front` and the layers that were `trained`."""
-        return Classifier.assemble(front, trained(), resize_to, class_names)
+        return Classifier.assemble(front, trained(), resize_to, task.class_names, task.resize)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,12 +74,12 @@ class OwnModel(NewHead):
         trained: Callable[[], keras.Model],
         is_adapted: bool,
         resize_to: int,
-        class_names: list[str],
+        task: Task,
     ) -> Classifier:
         own = self.own
         if is_adapted:
             own = dataclasses.replace(own, model=transplant(own.model, trained()))
-        return Classifier(own.model, class_names, resize_to, own)
+        return Classifier(own.model, task.class_names, resize_to, own)
 
 
 Student = NewHead | OwnModel

@@ -13,6 +13,7 @@ from tfuda.data.store.cache import Cache
 from tfuda.data.store.images import Images, load_images
 from tfuda.errors import InputError, some_of
 from tfuda.fitting.split import Split, split_target
+from tfuda.training.resize import ANTIALIASED
 from tfuda.types import DomainName
 
 logger = logging.getLogger(__name__)
@@ -28,6 +29,9 @@ class Task:
         source_starts: As `Listing.starts`.
         unknown_class: In an open set, the last class, which has no source images.
         descriptions: What the user says that some classes look like, by name.
+        resize: How the images were squashed.
+        new_classes: How many of the last known classes the user's model has yet to learn.
+        earlier_start: In the target's listing, the first of an earlier run's labelled images.
     """
 
     source: Images
@@ -39,6 +43,9 @@ class Task:
     source_starts: tuple[int, ...] = ()
     unknown_class: int | None = None
     descriptions: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    resize: str = ANTIALIASED
+    new_classes: int = 0
+    earlier_start: int | None = None
     _split: Split | None = None
 
     def with_split(
@@ -50,13 +57,31 @@ class Task:
             return near_copy_groups(self.target.where(positions), [paths[i] for i in positions])
 
         visible = max(round(visible_share * len(self.target)), 1)
-        split = split_target(self.target_labels, groups_of, holdout, visible, trains_on_sample)
+        split = split_target(
+            self.target_labels, groups_of, holdout, visible, trains_on_sample, self.is_earlier
+        )
         return dataclasses.replace(self, _split=split)
 
     @property
     def split(self) -> Split:
         assert self._split, "`with_split` comes first"
         return self._split
+
+    @property
+    def is_earlier(self) -> np.ndarray:
+        """Marks the images that came with the user's model. They only teach."""
+        return self.target.indices >= (self.earlier_start or np.inf)
+
+    @property
+    def training_target_labels(self) -> np.ndarray:
+        is_seen = np.isin(np.arange(len(self.target)), self.split.adapted)
+        return np.where(is_seen, self.target_labels, -1)
+
+    @property
+    def judging_labels(self) -> np.ndarray:
+        """For the sample's distinct images. The user's model has learned the earlier ones."""
+        is_earlier = self.split.of_groups(self.is_earlier.astype(int)) > 0
+        return np.where(is_earlier, -1, self.split.of_groups(self.target_labels))
 
     @property
     def known_classes(self) -> list[str]:
@@ -99,13 +124,14 @@ def load_task(
     source: Listing | None,
     target: Listing,
     size: int,
+    resize: str,
     cache: Cache,
     skip_bad_images: bool,
     class_names: list[str] | None = None,
 ) -> tuple[Task, AnswerKey]:
     """The classes are the source's, unless a finished classifier has `class_names` already."""
-    source_images = load_images(source, size, cache, "source") if source else None
-    target_images = load_images(target, size, cache, "target")
+    source_images = load_images(source, size, cache, "source", resize) if source else None
+    target_images = load_images(target, size, cache, "target", resize)
     if source is None or source_images is None:
         ids = {name: number for number, name in enumerate(class_names or ())}
         source, source_images = Listing("the model", [], [], ids), target_images.where(np.arange(0))
@@ -129,6 +155,7 @@ def load_task(
         none,
         class_names,
         source_starts=source.starts,
+        resize=resize,
     )
 
     target_labels, unknown = match_classes(source, class_names, target)
@@ -162,7 +189,10 @@ def _check_classes(class_names: list[str], origin: str) -> None:
 
 def describe(task: Task, batch_size: int) -> None:
     source = f"Source: {len(task.source):,} images in" if task.source else "There are"
-    logger.info(f"{source} {len(task.class_names):,} classes. Target: {len(task.target):,} images.")
+    count, earlier = len(task.target), int(task.is_earlier.sum())
+    logger.info(f"{source} {len(task.class_names):,} classes. Target: {count - earlier:,} images.")
+    if earlier:
+        logger.info(f"The model's run brings {earlier:,} labelled images, which teach again.")
     split = task.split
     if repeats := len(split.sample) - len(split.distinct):
         logger.info(f"{repeats:,} target images are near-copies of others, and count with those.")

@@ -35,8 +35,13 @@ def label_target(
     if foundation:
         encodings = [foundation_encoding(foundation, inputs, source, target, untrained)]
     elif untrained:
-        encodings = [Encoding(*candidate.backbone_outputs(target)) for candidate in untrained]
-        source = source[:0]
+        # The model's outputs say more of the classes that it knows than source prototypes do.
+        source = source if task.new_classes or task.unknown_class else source[:0]
+        of_source = untrained[0].backbone_outputs(source, "source")[0] if len(source) else None
+        encodings = [
+            Encoding(features, _of_old_classes(outputs, task), of_source)
+            for features, outputs in (each.backbone_outputs(target) for each in untrained)
+        ]
     else:
         encodings = _backbone_encodings(plan, inputs, source, target)
     question = Question(
@@ -61,6 +66,19 @@ def check_names_can_teach(model: FoundationModel, task: Task) -> None:
         raise InputError(
             f"With no labelled image, the class names must say what the classes look like, and "
             f"these do not: {some_of(task.known_classes)}. Describe them in --class_names."
+        )
+
+
+def check_new_classes_can_be_learned(model: FoundationModel | None, task: Task) -> None:
+    if model and model.has_text and prompts_for(task.known_classes, task.descriptions):
+        return
+    shown = {*task.training_labels, *task.training_target_labels}
+    new = list(enumerate(task.known_classes))[len(task.known_classes) - task.new_classes :]
+    if lacking := [name for number, name in new if number not in shown]:
+        raise InputError(
+            f"Nothing shows what the new classes look like: {some_of(lacking)}. Label some of "
+            "their images in --target_labels, add them to the --source, or let SigLIP teach them "
+            "by class names that have a meaning."
         )
 
 
@@ -95,14 +113,19 @@ def foundation_encoding(
     domains = {"source": task.source.where(source), "target": task.target.where(target)}
     features = image_embeddings(model, domains, inputs.cache)
     prompts = prompts_for(task.known_classes, task.descriptions) if model.has_text else None
+    outputs = untrained[0].sample.probabilities[task.split.distinct] if untrained else None
     return Encoding(
         features["target"],
-        outputs=untrained[0].sample.probabilities[task.split.distinct] if untrained else None,
+        outputs=None if outputs is None else _of_old_classes(outputs, task),
         source=features["source"] if len(source) else None,
         names=model.logit_scale * text_embeddings(model, prompts, inputs.cache)
         if prompts
         else None,
     )
+
+
+def _of_old_classes(outputs: np.ndarray, task: Task) -> np.ndarray:
+    return outputs[:, : len(task.known_classes) - task.new_classes]
 
 
 def _backbone_encodings(

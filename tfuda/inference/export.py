@@ -13,7 +13,6 @@ import numpy as np
 from tfuda.data.readers.listing import Content, Listing
 from tfuda.data.readers.locate import locate
 from tfuda.data.readers.manifests import as_spreadsheet_text
-from tfuda.data.store.cache import format_size
 from tfuda.data.store.images import load_images
 from tfuda.declarations import declare
 from tfuda.errors import InputError
@@ -23,8 +22,8 @@ from tfuda.files import check_writable, read_text
 from tfuda.inference.opened_run import new_images
 from tfuda.run.folder import RunFolder
 from tfuda.run.publish import add_version, as_servable, default_export_dir
-from tfuda.run.reference import ROLES, read_reference
-from tfuda.run.stored_classifier import read_classifier, read_value_range
+from tfuda.run.reference import NEW, read_reference
+from tfuda.run.stored_classifier import read_classifier, read_value_range, stored_resize
 from tfuda.types import DOMAINS, DomainName
 
 logger = logging.getLogger(__name__)
@@ -62,8 +61,27 @@ class ExportRequest:
         return cast(DomainName, self.domain)
 
 
-def export(request: ExportRequest) -> list[str]:
-    """Returns what there is to tell."""
+@dataclasses.dataclass(frozen=True)
+class Exported:
+    """A SavedModel's folder, or a LiteRT or ONNX file. It can stand wherever a path does.
+
+    Attributes:
+        size: In bytes.
+        agreement: For a file, the share of `unseen_images` that get the trained model's class.
+        seconds_an_image: For a file, on this machine.
+    """
+
+    path: Path
+    size: int
+    agreement: float | None = None
+    unseen_images: int = 0
+    seconds_an_image: float | None = None
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def export(request: ExportRequest) -> Exported:
     folder = RunFolder(request.run)
     metrics = folder.read_metrics()
     default = default_export_dir(folder, metrics["class_names"])
@@ -75,17 +93,18 @@ def export(request: ExportRequest) -> list[str]:
         return _export_portable(request, folder, metrics, export_dir)
     if request.int8 or request.images:
         raise InputError("--int8 and --images need --format=litert or --format=onnx.")
-    return [f"SavedModel: {add_version(folder, metrics, export_dir, request.served)}"]
+    version = add_version(folder, metrics, export_dir, request.served)
+    return Exported(version, sum(p.stat().st_size for p in version.rglob("*") if p.is_file()))
 
 
 def _export_portable(
     request: ExportRequest, folder: RunFolder, metrics: dict[str, Any], export_dir: Path
-) -> list[str]:
+) -> Exported:
     RUNTIMES[request.format].check_installed()
     classifier = read_classifier(folder, metrics["class_names"], request.served)
-    side = classifier.resize_to
+    side, resize = classifier.resize_to, stored_resize(metrics)
     try:
-        unseen, others = _sample(request, folder, metrics["settings"], side)
+        unseen, others = _sample(request, folder, metrics["settings"], side, resize)
     except InputError as error:
         if request.images:
             raise
@@ -98,23 +117,17 @@ def _export_portable(
     calibration = np.stack([*others, *unseen[::-1]])[: _SAMPLE if request.int8 else 0]
     compared = np.stack((unseen or others)[:_SAMPLE])
     logger.info(f"Converting to {request.format}.")
-    servable = as_servable(classifier, folder, request.served)
-    written = write_portable(servable, export_dir, request.format, compared, calibration)
+    servable = as_servable(classifier, folder, resize, request.served)
+    written = write_portable(servable, export_dir, request.format, compared, calibration, resize)
     if request.int8 and written.agreement < _GOOD_AGREEMENT:
         logger.warning("8 bits change many of this model's answers. Consider leaving --int8 out.")
-    agreement = f"{written.agreement:.1%} of {len(compared)} images that it never trained on"
-    if not unseen:
-        agreement = "not measured; that takes held-out images, or new ones as --images"
-    return [
-        f"Model: {written.path}, with its class names and preprocessing in model.json beside it",
-        f"Size: {format_size(written.path.stat().st_size)}",
-        f"Agreement with the trained model: {agreement}",
-        f"Latency on this machine: {1000 * written.seconds_an_image:.1f} ms for one image",
-    ]
+    agreement = written.agreement if unseen else None
+    size, count = written.path.stat().st_size, len(compared) if unseen else 0
+    return Exported(written.path, size, agreement, count, written.seconds_an_image)
 
 
 def _sample(
-    request: ExportRequest, folder: RunFolder, settings: dict[str, Any], side: int
+    request: ExportRequest, folder: RunFolder, settings: dict[str, Any], side: int, resize: str
 ) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """Random readable images that the model never trained on, and others. The rest are not read."""
     places = (request.images or settings.get(request.domain) or "").splitlines()
@@ -129,12 +142,12 @@ def _sample(
             may_be_unseen = np.array([held_out.get(path, bool(request.images)) for path in paths])
             # Where all are unseen, half of them calibrate.
             drawn = _draw(may_be_unseen, max(2 * _SAMPLE // len(places), 1))
-            images = load_images(_part_of(listing, drawn), side, cache, "images")
+            images = load_images(_part_of(listing, drawn), side, cache, "images", resize)
             indices = drawn[images.indices]
             is_unseen = may_be_unseen[indices]
             if reference and images:
                 is_held_out = np.array([paths[index] in held_out for index in indices])
-                is_unseen &= is_held_out | (reference.roles_of(images) == ROLES.index("new"))
+                is_unseen &= is_held_out | (reference.roles_of(images) == NEW)
             for position, is_new in enumerate(is_unseen):
                 (unseen if is_new else others).extend(images.read(np.array([position])))
     if not (unseen or others):

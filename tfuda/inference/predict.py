@@ -1,25 +1,65 @@
 """Labelling new images with a finished run."""
 
+import dataclasses
+import os
 from pathlib import Path
+from typing import Any
 
-from tfuda.data.readers.locate import locate
+import numpy as np
+
 from tfuda.errors import InputError
-from tfuda.inference.opened_run import OpenedRun, new_images
+from tfuda.files import check_writable
+from tfuda.inference.opened_run import OpenedRun, location_of, new_images
 from tfuda.run.folder import RunFolder
 from tfuda.run.tables import PREDICTIONS_HEADER, write_predictions
 
 
+@dataclasses.dataclass(frozen=True)
+class Predicted:
+    """An entry for each readable image, in the order in which the images were given.
+
+    Attributes:
+        labels: The names of the `classes`, which are the outputs' numbers.
+        probabilities: `(images, classes)`.
+    """
+
+    paths: list[str]
+    labels: list[str]
+    classes: np.ndarray
+    confidence: np.ndarray
+    probabilities: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
 def predict(
-    run: str, images: str, output: str, data_dir: str | None = None, skip_bad_images: bool = False
-) -> int:
-    """Writes a table like the run's `predictions.csv`, and returns how many rows it has."""
-    opened, location, path = OpenedRun(run), locate(images, data_dir), Path(output).expanduser()
-    check_output(path, opened.folder, location)
-    with new_images(location, data_dir, opened.value_range) as (listing, cache):
-        found = opened.load(listing, cache, skip_bad_images)
-        outcome = opened.classify(found)
-    write_predictions(path, [listing.paths[i] for i in found.indices], opened.class_names, outcome)
-    return len(found)
+    run: OpenedRun,
+    images: Any,
+    output: str | os.PathLike | None = None,
+    data_dir: str | os.PathLike | None = None,
+    skip_bad_images: bool = False,
+    all_probabilities: bool = True,
+) -> Predicted:
+    """`output` gets a table like the run's `predictions.csv`.
+
+    Args:
+        all_probabilities: Off, only the first images' are kept, which bounds the memory.
+    """
+    location, path = location_of(images, data_dir), Path(output).expanduser() if output else None
+    if path:
+        check_output(path, run.folder, location if isinstance(location, str) else "")
+        check_writable("output", path.parent)
+    folder = os.fspath(data_dir) if data_dir else None
+    with new_images(location, folder, run.value_range) as (listing, cache):
+        found = run.load(listing, cache, skip_bad_images)
+        found = found.where(np.argsort(found.indices))
+        outcome = run.classify(found, all_probabilities=all_probabilities)
+    paths = [listing.paths[index] for index in found.indices]
+    if path:
+        write_predictions(path, paths, run.class_names, outcome)
+    labels = [run.class_names[number] for number in outcome.classes]
+    return Predicted(paths, labels, outcome.classes, outcome.confidence, outcome.probabilities)
 
 
 def check_output(path: Path, folder: RunFolder, images: str) -> None:

@@ -4,7 +4,7 @@ import datetime
 import logging
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfuda.data.readers.answers import (
     Answers,
@@ -26,8 +26,15 @@ from tfuda.run.target_classes import UNKNOWN
 logger = logging.getLogger(__name__)
 
 
-def verify(run: str, labels: str | None = None) -> list[str]:
-    """Writes `verification.json`, draws the report again, and returns the lines to print.
+class Verification(NamedTuple):
+    """The `record` is None where there are no two models that differ."""
+
+    record: dict[str, Any] | None
+    lines: list[str]
+
+
+def verify(run: str, labels: str | None = None) -> Verification:
+    """Writes `verification.json`, and draws the report again.
 
     The models' classes come from `metrics.json`, which no spreadsheet has rewritten.
     """
@@ -39,11 +46,11 @@ def verify(run: str, labels: str | None = None) -> list[str]:
         summary.is_compared(metrics)
         or (summary.kept_baseline(metrics) and metrics.get("runner_up"))
     ):
-        return ["The run has no two models to compare. tfuda evaluate measures its accuracy."]
+        line = "The run has no two models to compare. tfuda evaluate measures its accuracy."
+        return Verification(None, [line])
     if not metrics["spot_check"]:
-        return [
-            "The adapted model and the baseline agree on every image checked, so the gain is 0."
-        ]
+        line = "The adapted model and the baseline agree on every image checked, so the gain is 0."
+        return Verification(None, [line])
     path = Path(labels).expanduser() if labels else folder.spot_check
     answers = _read_answers(path, metrics["spot_check"], metrics["class_names"])
     record = _record(metrics, answers)
@@ -63,7 +70,7 @@ def verify(run: str, labels: str | None = None) -> list[str]:
         lines.append(f"Report: {folder.report}")
     except (InputError, OSError) as error:
         logger.warning(f"The run's report does not show this result: {first_line(error)}")
-    return lines
+    return Verification(record, lines)
 
 
 def _record(metrics: dict[str, Any], answers: Answers) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from tfuda.methods.base import METHODS, Method
 from tfuda.methods.cdan import CDAN
 from tfuda.methods.dann import DANN
 from tfuda.methods.distillation import Distillation
+from tfuda.methods.fine_tuning import FineTuning
 from tfuda.methods.mcc import MCC
 from tfuda.methods.mdd import MDD
 from tfuda.methods.self_training import SelfTraining
@@ -21,6 +22,7 @@ __all__ = [
     "SAFN",
     "SHOT",
     "Distillation",
+    "FineTuning",
     "Method",
     "SelfTraining",
     "SourceOnly",

@@ -56,6 +56,8 @@ class Method(TrainableModel):
     needs_source: ClassVar[bool] = True
     # Whether its `transfer_loss` needs the teacher's pseudo-labels.
     learns_pseudo_labels: ClassVar[bool] = False
+    # Whether a run puts the labelled target images among the source's, and shows it no others.
+    learns_target_labels: ClassVar[bool] = False
     # Whether the loss assumes that the target has the source's classes, in like proportions.
     spreads_predictions: ClassVar[bool] = False
     # Whether `total_steps` stretches anything.

@@ -10,6 +10,14 @@ from tfuda.methods.schedules import PUBLISHED_DECAY_STEPS
 from tfuda.types import Tensor
 
 
+def adam_with_warmup(config: MethodConfig) -> keras.Optimizer:
+    """Adam's steps do not depend on the scale of an unknown network's gradients."""
+    steps = config.total_steps or PUBLISHED_DECAY_STEPS
+    warmup = {"warmup_target": config.learning_rate, "warmup_steps": steps // 10}
+    rate = keras.optimizers.schedules.CosineDecay(0.0, steps - steps // 10, **warmup)
+    return keras.optimizers.Adam(rate)
+
+
 class Distillation(Method, name="distillation"):
     """The cross-entropy on the target's pseudo-labels. It fits on `(images, guesses)`."""
 
@@ -23,11 +31,7 @@ class Distillation(Method, name="distillation"):
     unused_parameters = ("dropout", "teacher_weight")
 
     def default_optimizer(self) -> keras.Optimizer:
-        """Adam, whose steps do not depend on the scale of an unknown network's gradients."""
-        steps = self.config.total_steps or PUBLISHED_DECAY_STEPS
-        warmup = {"warmup_target": self.config.learning_rate, "warmup_steps": steps // 10}
-        rate = keras.optimizers.schedules.CosineDecay(0.0, steps - steps // 10, **warmup)
-        return keras.optimizers.Adam(rate)
+        return adam_with_warmup(self.config)
 
     def transfer_loss(self, source: Outputs, target: Outputs) -> Tensor:
         return pseudo_label_loss(target)

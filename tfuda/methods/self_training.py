@@ -9,7 +9,15 @@ from tfuda.types import Tensor
 
 
 class SelfTraining(Method, name="self_training"):
-    """Its transfer loss is the cross-entropy on the target's pseudo-labels."""
+    """Its transfer loss is the cross-entropy on the target's pseudo-labels.
+
+    >>> guesses = np.arange(len(target)) % 3
+    >>> model = tfuda.SelfTraining(backbone, num_classes=3)
+    >>> model.compile()
+    >>> batches = tfuda.pair(source, target, 8, guesses=guesses)
+    >>> "transfer_loss" in model.fit(batches, steps_per_epoch=2, verbose=0).history
+    True
+    """
 
     @dataclasses.dataclass(frozen=True)
     class Config(MethodConfig):

@@ -17,6 +17,16 @@ class SHOT(Method, name="shot"):
 
     The classifying layer stays as it is, and the features learn low entropy for each image, high
     entropy for the batch's mean, and the pseudo-labels. It fits on `(images, guesses)`.
+
+    >>> trained = tfuda.SourceOnly(backbone, num_classes=3)
+    >>> trained.compile()
+    >>> history = trained.fit(*source, verbose=0)
+    >>> model = tfuda.SHOT(backbone, num_classes=3, teacher_weight=1)
+    >>> model.start_from(trained)
+    >>> model.compile()
+    >>> history = model.fit(target, trained.predict(target, verbose=0).argmax(1), verbose=0)
+    >>> model.output_layer.trainable
+    False
     """
 
     @dataclasses.dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tfuda.evaluation.reliability import fewest_labels_for
 from tfuda.report import measured
 from tfuda.report.measured import counted
 
+_MOST_FAILURES = 5
 _DIFFERENCES = {
     "appearance": "colour, contrast or sharpness",
     "features": "the backbone's features",
@@ -42,7 +43,38 @@ def evaluation_lines(figures: Figures) -> list[str]:
         *harm_lines(figures),
         *_confidence_lines(figures),
         _drift_line(figures["drift"]),
+        *gate_lines(figures),
     ]
+
+
+def gate_lines(figures: Figures) -> list[str]:
+    if not (gate := figures["gate"]):
+        return []
+    if gate["passed"]:
+        return ["Gate: passed. The model is fit to ship."]
+    failed = [_failure(check) for check in gate["checks"] if not check["passed"]]
+    rest = [f"{counted(len(failed) - _MOST_FAILURES, 'other check')} failed too."]
+    shown = failed[:_MOST_FAILURES] + (rest if failed[_MOST_FAILURES:] else [])
+    return ["Gate: failed. Do not ship the model.", *shown]
+
+
+def _failure(check: Figures) -> str:
+    def amount(share: float) -> str:
+        return f"{100 * share:+.1f} points" if check["figure"] == "gain" else f"{share:.1%}"
+
+    of_class = f" of '{check['class']}'" if check["class"] is not None else ""
+    subject, floor = f"The {check['figure']}{of_class}", amount(check["floor"])
+    needed = check["labels_needed"]
+    if check["estimate"] is None:
+        remedy = f" A floor of {floor} takes at least {needed:,}." if needed else ""
+        return f"{subject} is unknown without random labels for new images.{remedy}"
+    found = f"{subject} is {amount(check['estimate'])}"
+    if not needed:
+        return f"{found}, and must be above {floor}."
+    return (
+        f"{found}, but may be as low as {amount(check['lower_bound'])}, and must be above {floor}. "
+        f"If more labels fall like these, {needed:,} distinct images{of_class} would show that."
+    )
 
 
 def familiar_lines(figures: Figures) -> Iterator[str]:

@@ -66,13 +66,22 @@ def _decide(figures: Figures, places: Places, measure: Step) -> Decision:
         steps.append(measure)
     if not figures["images"]["new"]:
         steps.append(Step("For a figure that holds in use, evaluate images that it never saw."))
-    if figures["against"] and figures["new"] and tone != "open":
+    if figures["gate"] and not figures["gate"]["passed"]:
+        tone = "bad"
+        steps.append(Step("Keep the model that is in use."))
+    elif figures["gate"]:
+        steps.append(Step("Export it for use:", command("export", run=places.run)))
+    elif figures["against"] and figures["new"] and tone != "open":
         better = places.run if tone == "good" else places.against
-        steps.append(Step("Export the better one for use:", command("export", run=better)))
+        if better and better.is_dir():
+            steps.append(Step("Export the better one for use:", command("export", run=better)))
+        else:
+            steps.append(Step(f"Keep using {figures['against']}."))
     if has_drifted and figures["images"]["new"]:
         adapt = command("train", model=places.run, target=places.images, data_dir=places.data_dir)
         steps.append(Step("If the accuracy is too low, adapt the model to these images:", adapt))
     notes = [*lines.familiar_lines(figures), *measured.unknown_lines(figures["unknown"])]
+    notes += lines.gate_lines(figures)
     return Decision(
         tone,
         headline,

@@ -14,6 +14,7 @@ _SPELLINGS = {
     "source_only": "Source only",
     "self_training": "Self-training",
     "distillation": "Distillation",
+    "fine_tuning": "Plain training on the labels",
     "statistics": "Target statistics",
     "transnorm": "TransNorm",
     "adabn": "AdaBN",
@@ -23,6 +24,7 @@ _LEARNED_FROM = {
     "source_only": "the source's labels alone",
     "self_training": "the source's labels and the teacher's labels for the target",
     "distillation": "the teacher's labels for the target",
+    "fine_tuning": "your labels for the target, beside any source's",
     "shot": "the teacher's labels for the target, and to answer with confidence",
 }
 _OBJECTIONS = {
@@ -30,6 +32,7 @@ _OBJECTIONS = {
     "labels": "it gets clearly fewer of your labels right",
     "unsure_teacher": "the teacher that it learned from is unsure of the classes",
     "splits_neighbours": "it gives similar images different classes more often",
+    "forgets": "your labels leave classes out, and it seems to have got worse on those",
     "earlier_release": "the release that trained it did not trust its lead",
 }
 _MEASURES = {
@@ -50,7 +53,7 @@ class Row(NamedTuple):
 def model_name(model: Record) -> str:
     if model["method"] == "source_only":
         return "Unchanged model" if model.get("steps") == 0 else _SPELLINGS["source_only"]
-    is_plain = (model["method"], model["norm"]) == ("distillation", "bn")
+    is_plain = model["method"] in ("distillation", "fine_tuning") and model["norm"] == "bn"
     names = (model["method"], None if is_plain else model["norm"])
     return " + ".join(_SPELLINGS.get(name, name.upper()) for name in names if name)
 
@@ -84,7 +87,7 @@ def reason_for(selection: Record) -> str:
     reasons = []
     if selection["ground"] == "too_few_images":
         reasons.append(f"Under {CONSTANTS.fewest_images} distinct images are too few to judge by.")
-    elif other and selection["ground"] == "labels":
+    elif other and selection["ground"] == "labels" and other["labels_right"] is not None:
         reasons.append(
             f"Without having learned them, it gets {chosen['labels_right']:,} of your "
             f"{selection['labelled_images']:,} labels right, and {candidate_name(other)} "

@@ -73,6 +73,8 @@ def notes(metrics: Metrics) -> list[str]:
             f"The run was given {count:,} target images' labels. No accuracy counts an image whose "
             "label it trained on."
         )
+    if count := metrics.get("earlier_labelled_images"):
+        lines.append(f"It also learned from {counted(count, 'labelled image')} of earlier runs.")
     if (source := metrics.get("source_accuracy")) and is_compared(metrics):
         lines.append(
             f"On a sample of the source, your model scored {source['before']:.1%}, and the adapted "
@@ -222,11 +224,11 @@ def warnings_about(metrics: Metrics) -> list[str]:
             f"accuracy {accuracy:.0%}. For a threshold that holds, see tfuda evaluate."
         )
     absent = metrics["seemingly_absent_classes"]
-    is_safe = metrics["method"] in ("source_only", "self_training", "distillation", "safn", "hafn")
+    safe = ("source_only", "fine_tuning", "self_training", "distillation", "safn", "hafn")
     if (
         absent
         and metrics["source_images"]
-        and not is_safe
+        and metrics["method"] not in safe
         and metrics["settings"]["method"] != "auto"
     ):
         warnings.append(

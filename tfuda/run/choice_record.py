@@ -28,7 +28,7 @@ def describe_choice(choice: Choice, plan: Plan, key: AnswerKey) -> dict[str, Any
         "ground": selection.ground,
         "measure": selection.measure,
         "held_out_images": int(task.split.distinct_held_out.sum()),
-        "labelled_images": int(np.sum(task.split.of_groups(task.target_labels) >= 0)),
+        "labelled_images": int(np.sum(task.judging_labels >= 0)),
         "minutes_to_fine_tune": choice.minutes_needed,
         "candidates": rows,
     }
@@ -86,6 +86,9 @@ def _candidate(choice: Choice, number: int, key: AnswerKey) -> dict[str, Any]:
     stage, selection = choice.candidates[number], choice.selection
     assert selection
     recipe, inputs = stage.recipe, choice.model.inputs
+    is_judged = (
+        not recipe.learns_target_labels or choice.cross_validated.get(stage.name) is not None
+    )
     row: dict[str, Any] = {
         "method": recipe.method,
         "norm": recipe.norm if inputs.student.has_batch_norm else None,
@@ -95,7 +98,7 @@ def _candidate(choice: Choice, number: int, key: AnswerKey) -> dict[str, Any]:
         "is_runner_up": number == selection.runner_up,
         "ruled_out": selection.ruled_out.get(number),
         "score": selection.scores[number],
-        "labels_right": selection.labels_right[number],
+        "labels_right": selection.labels_right[number] if is_judged else None,
     }
     if row["score"] is None:
         missing = ("effective_classes", "target_accuracy", "target_held_out_accuracy")

@@ -21,26 +21,40 @@ _LEAST_ACCURACY = 0.8
 
 
 def first_class_names(
-    model: str, count: int, known: list[str] | None, source: Listing | None
+    model: str, count: int, known: list[str] | None, source: Listing | None, new: list[str]
 ) -> list[str]:
-    """In the likeliest order of the model's outputs. Without any names, they are their numbers."""
+    """In the likeliest order of the model's outputs. Without any names, they are their numbers.
+
+    Args:
+        new: Classes that the source may have, and the model must not.
+    """
     numbers = [str(number) for number in range(count)]
+    found = source.class_names if source else []
+    found = [name for name in found if not match_names(new, [name])]
     names, origin = known, "--class_names"
-    if not names and source and not set(source.class_names) <= set(numbers):
+    if known and len(known) > count:
+        names = [name for name in known if not match_names(new, [name])]
+    if not names and source and not set(found) <= set(numbers):
         # Keras's loaders sort folders as text.
-        names = sorted(source.class_names, key=lambda name: (source.ids.get(name, 0), name))
+        names = sorted(found, key=lambda name: (source.ids.get(name, 0), name))
         origin = f"the source {source.origin}"
     if names and len(names) != count:
+        more = ", and any others as --new_classes" if len(names) > count else ""
         raise InputError(
             f"{model} tells {count:,} classes apart, but {origin} has {len(names):,}: "
-            f"{some_of(names)}. Pass --class_names, with a name for each of its outputs in order."
+            f"{some_of(names)}. Pass --class_names, with a name for each of its outputs in "
+            f"order{more}."
         )
     names = names or numbers
-    found = source.class_names if source else []
     if unknown := sorted(set(found) - match_names(names, found).keys()):
         raise InputError(
             f"The source has classes that {model} lacks: {some_of(unknown)}. Its own are "
-            f"{some_of(names)}. Remove or rename them, or pass --class_names."
+            f"{some_of(names)}. To add them, pass --new_classes={join_names([*new, *unknown])}. "
+            "Otherwise remove or rename them, or pass --class_names."
+        )
+    if repeated := match_names(names, new):
+        raise InputError(
+            f"{model} has {some_of(repeated)} already. Take that out of --new_classes."
         )
     return names
 
@@ -55,7 +69,7 @@ def check_numbered_target(model: str, count: int, target: Listing) -> None:
             f"The target's classes are numbered from {found[0]}, and the outputs of {model} from "
             f"0. Pass their order, such as --class_names={join_names(sorted(found))}"
         )
-    if count > 10 and set(found) <= set(numbers) and not _is_indexed(target):
+    if count > 10 and set(found) <= set(numbers) and not is_indexed(target):
         raise _asking_for_order(model, sorted(numbers), numbers)
 
 
@@ -64,7 +78,7 @@ def by_labels(
 ) -> tuple[InputForm, list[str]]:
     """The channel order and the class order under which the model gets its source right."""
     names, labels = evidence.task.class_names, evidence.labels
-    orders = [names] if is_order_known or _is_indexed(source) else _usual_orders(names)
+    orders = [names] if is_order_known or is_indexed(source) else _usual_orders(names)
     numbers = {name: number for number, name in enumerate(names)}
 
     def right(form: InputForm, order: list[str]) -> np.ndarray:
@@ -72,9 +86,6 @@ def by_labels(
 
     def predicted(form: InputForm) -> np.ndarray:
         return evidence.outputs(form).argmax(axis=1)
-
-    def is_clearly_better(mask: np.ndarray, other: np.ndarray) -> bool:
-        return mask.mean() > max(other.mean() + _CLEAR_GAIN, _LEAST_ACCURACY)
 
     def best_usual(form: InputForm) -> np.ndarray:
         return max((right(form, order) for order in orders), key=np.sum)
@@ -86,7 +97,7 @@ def by_labels(
     other = evidence.swapped(form) if may_swap and usual.mean() < 0.95 else None
     if other:
         swapped = best_usual(other)
-        if is_clearly_better(swapped, usual) and matched.sum() >= swapped.sum():
+        if _is_clearly_better(swapped, usual) and matched.sum() >= swapped.sum():
             raise InputError(
                 f"{evidence.name} gets {usual.mean():.0%} of the source right, but "
                 f"{swapped.mean():.0%} with red and blue swapped, as in OpenCV's BGR, and as much "
@@ -95,11 +106,11 @@ def by_labels(
             )
         in_any_order = is_right_in_any_order(evidence.outputs(other), labels)
         if is_better(in_any_order, matched) or (
-            is_clearly_better(swapped, usual) and swapped.sum() > matched.sum()
+            _is_clearly_better(swapped, usual) and swapped.sum() > matched.sum()
         ):
             form = evidence.announced(other, "the source's labels")
             usual, matched = swapped, in_any_order
-    if is_clearly_better(matched, usual):
+    if _is_clearly_better(matched, usual):
         order = best_matching(form)
         moved = np.array(order) != np.array(names)
         if is_order_known or not _matching(predicted(form), labels, len(names))[1][moved].all():
@@ -111,11 +122,26 @@ def by_labels(
     else:
         order, *rivals = sorted(orders, key=lambda order: -right(form, order).sum())
         for rival in rivals:
-            if not (is_better(usual, lost := right(form, rival)) or is_clearly_better(usual, lost)):
+            if not (
+                is_better(usual, lost := right(form, rival)) or _is_clearly_better(usual, lost)
+            ):
                 raise _asking_for_order(evidence.name, order, rival)
     if order != names:
         logger.info(f"By the source's labels, the outputs are {some_of(order, 20)}.")
     return form, order
+
+
+def check_order(evidence: Evidence, form: InputForm) -> None:
+    """Refuses a model whose outputs fit the labels clearly better in another order."""
+    names, labels, outputs = evidence.task.class_names, evidence.labels, evidence.outputs(form)
+    usual, matched = outputs.argmax(axis=1) == labels, is_right_in_any_order(outputs, labels)
+    if _is_clearly_better(matched, usual):
+        order = [names[k] for k in _matching(outputs.argmax(axis=1), labels, len(names))[0]]
+        raise InputError(
+            f"{evidence.name} agrees with {usual.mean():.0%} of {evidence.labels_name}, but with "
+            f"{matched.mean():.0%} if its classes are in another order. Pass the order of its "
+            f"outputs, such as --class_names={join_names(order)}"
+        )
 
 
 def is_right_in_any_order(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -124,6 +150,10 @@ def is_right_in_any_order(probabilities: np.ndarray, labels: np.ndarray) -> np.n
     matched, is_confirmed = _matching(predicted, labels, probabilities.shape[1])
     other = (matched[predicted] == labels) & is_confirmed[predicted]
     return max(predicted == labels, other, key=np.sum)
+
+
+def _is_clearly_better(is_right: np.ndarray, other: np.ndarray) -> bool:
+    return is_right.mean() > max(other.mean() + _CLEAR_GAIN, _LEAST_ACCURACY)
 
 
 def _matching(predicted: np.ndarray, labels: np.ndarray, count: int) -> tuple[np.ndarray, ...]:
@@ -146,7 +176,7 @@ def _usual_orders(names: list[str]) -> list[list[str]]:
     return [names, *(order for order in others if order != names)]
 
 
-def _is_indexed(listing: Listing) -> bool:
+def is_indexed(listing: Listing) -> bool:
     """Whether its labels came as numbers, which then are the outputs' own."""
     return bool(listing.ids) and all(name == str(n) for name, n in listing.ids.items())
 

@@ -16,4 +16,5 @@ def with_descriptions(task: Task, class_names: str) -> Task:
             f"--class_names has classes that the source lacks: {some_of(strangers)}. Beside a "
             f"--source it only describes that source's classes: {some_of(task.class_names)}."
         )
-    return dataclasses.replace(task, descriptions={matches[k]: v for k, v in given.items()})
+    described = {matches[name]: text for name, text in given.items()}
+    return dataclasses.replace(task, descriptions={**task.descriptions, **described})

@@ -33,6 +33,7 @@ class RunFolder:
         self.predictions = self.path / "predictions.csv"
         self.spot_check = self.path / "spot_check.csv"
         self.to_label = self.path / "to_label.csv"
+        self.labelled = self.path / "labelled.zip"
         self.reference = self.path / "reference.npz"
         self.skipped = self.path / "skipped.csv"
         self.diagnostics = self.path / "diagnostics.npz"
@@ -68,7 +69,7 @@ class RunFolder:
             return
         paths = [self.model, self.predictions, self.spot_check, self.skipped, self.diagnostics]
         paths += [self.report, self.tensorboard, self.model_input, self.source_weights]
-        paths += [self.to_label, self.reference, self.pictures, self.runner_up]
+        paths += [self.to_label, self.reference, self.pictures, self.runner_up, self.labelled]
         if self.flags.exists() and self.flags.read_bytes() != _encoded(flags):
             paths.append(self.flags)
         for path in filter(os.path.lexists, paths):

@@ -17,12 +17,14 @@ from tfuda.backbones.preprocessing import PIXEL_RANGES
 from tfuda.backbones.stored_statistics import StoredStatistics
 from tfuda.config.settings import Settings
 from tfuda.data.readers.listing import Listing
+from tfuda.errors import InputError, first_line
 from tfuda.fitting.task import Task
 from tfuda.report.summary import is_frozen
 from tfuda.run.class_order import by_labels, is_right_in_any_order
 from tfuda.run.folder import RunFolder
 from tfuda.run.input_evidence import Evidence, asking_for_range, neighbour_is_right
 from tfuda.run.stored_classifier import stored_form
+from tfuda.surgery.grow import grow_outputs
 
 
 class GivenModel(NamedTuple):
@@ -33,36 +35,39 @@ class GivenModel(NamedTuple):
         run: The finished run that it is the result of, if any.
         class_names: That run's.
         had_frozen_backbone: Whether only its head was trained.
+        is_open_set: Whether its last output is that run's unknown class.
     """
 
     classifier: OwnClassifier
     run: RunFolder | None
     class_names: list[str] | None
     had_frozen_backbone: bool
+    is_open_set: bool = False
 
 
 def open_model(name: str, image_size: int | None, model: keras.Model | None = None) -> GivenModel:
     """Opens a file or a run's folder, unless the `model` is given."""
-    run, names, was_frozen = None, None, False
+    run, names, was_frozen, is_open = None, None, False, False
     if model is not None:
         model = as_stock_model(model, name)
-    elif run := _run_of(name):
+    elif run := run_of(name):
         metrics = run.read_metrics()
         run.check_model_is_whole()
         model = load_model_file(str(run.model))
         names, was_frozen = metrics["class_names"], is_frozen(metrics)
+        is_open = bool(metrics["settings"].get("open_set"))
         image_size = image_size or (run.read_model_input() or {}).get("image_size")
     else:
         model = load_model_file(name)
     own = OwnClassifier(model, name, image_size_for(model, name, image_size))
     was_frozen |= bool(model.trainable_weights) and not own.backbone.model.trainable_weights
-    return GivenModel(own, run, names, was_frozen)
+    return GivenModel(own, run, names, was_frozen, is_open)
 
 
 def check_range_can_be_told(given: GivenModel, s: Settings) -> None:
     """Asks for the flag before the images are read, where they could not tell it either."""
     own = given.classifier
-    if not (s.source or _statistics(own) or _known_form(own.model, given.run, s)[0]):
+    if not (s.source or stored_statistics(own) or _known_form(own.model, given.run, s)[0]):
         raise asking_for_range(own.name, list(PIXEL_RANGES))
 
 
@@ -81,7 +86,7 @@ def settle_model(
 
     is_grey = Layout.of(own.model, own.name).channels == 1
     evidence = Evidence(
-        own.name, own.classifier, is_grey, task, _statistics(own), is_right_in_any_order
+        own.name, own.classifier, is_grey, task, stored_statistics(own), is_right_in_any_order
     )
     pixel_range, order = _known_form(own.model, given.run, s)
     form = _begun_form(lambda each: Backbone(fed(each).classifier), fingerprint, s, pixel_range)
@@ -96,9 +101,22 @@ def settle_model(
     return fed(form), names
 
 
+def with_more_outputs(own: OwnClassifier, position: int, count: int) -> OwnClassifier:
+    """For new classes and an open set's unknown one. It answers as before until it is trained."""
+    if not count:
+        return own
+    try:
+        return dataclasses.replace(own, model=grow_outputs(own.model, position, count))
+    except ValueError as error:
+        raise InputError(
+            f"{own.name} cannot get more outputs: {first_line(error)}. Pass it as --backbone, "
+            "for a new head."
+        ) from error
+
+
 def settle_backbone(own: OwnBackbone, s: Settings, task: Task, fingerprint: str | None) -> Backbone:
     """As `settle_model`. The run's own model takes RGB bytes, whichever form this is."""
-    pixel_range, order = _known_form(own.network, _run_of(s.backbone), s)
+    pixel_range, order = _known_form(own.network, run_of(s.backbone), s)
     if form := _begun_form(own.fed, fingerprint, s, pixel_range):
         return own.fed(form)
     network = own.unscaled.model
@@ -111,7 +129,7 @@ def settle_backbone(own: OwnBackbone, s: Settings, task: Task, fingerprint: str 
     return own.fed(form if order else evidence.by_statistics(form))
 
 
-def _run_of(name: str) -> RunFolder | None:
+def run_of(name: str) -> RunFolder | None:
     path = Path(name)
     folder = RunFolder(path if path.is_dir() else path.parent)
     return folder if path.is_dir() or (path == folder.model and folder.is_finished) else None
@@ -127,7 +145,7 @@ def _known_form(
     return form.pixel_range, s.channel_order or ("bgr" if form.is_bgr else "rgb")
 
 
-def _statistics(own: OwnClassifier) -> StoredStatistics | None:
+def stored_statistics(own: OwnClassifier) -> StoredStatistics | None:
     """A frozen base's tell of its pretraining, and its head may have learned on another range."""
     return StoredStatistics.of(own.classifier, with_frozen=not own.model.trainable_weights)
 

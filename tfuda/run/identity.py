@@ -42,7 +42,7 @@ def fingerprints(settings: Settings, inputs: Inputs, key: AnswerKey) -> dict[str
         "source's images or labels": _sha256(source),
         "target's images": images_digest(task.target),
         _LABELS: _sha256(key.labels.astype("int32").tobytes()),
-        "table of --target_labels": settings.target_labels
+        "table of --target_labels": (settings.target_labels or task.is_earlier.any())
         and _sha256(task.target_labels.tobytes()),
         "backbone's weights": settings.is_pretrained and backbone.weights_fingerprint,
         "backbone's layers": is_file and backbone.fingerprint,

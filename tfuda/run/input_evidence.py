@@ -52,6 +52,7 @@ class Evidence:
     task: Task
     statistics: StoredStatistics | None
     is_right: Callable[[np.ndarray, np.ndarray], np.ndarray]
+    labels_name: str = "the source's labels"
 
     def __post_init__(self) -> None:
         self.outputs = functools.cache(self._outputs)
@@ -69,7 +70,7 @@ class Evidence:
             }
             best = max(right.values(), key=np.sum)
             kept = {form.pixel_range for form, each in right.items() if not is_better(best, each)}
-            forms, reason = [f for f in forms if f.pixel_range in kept], "the source's labels"
+            forms, reason = [f for f in forms if f.pixel_range in kept], self.labels_name
             form = forms[0] if len(forms) == 1 else self._nearest(forms, np.inf)
         if form and not self.task.source and form.pixel_range in _OFFSET_APART:
             forms = [each for each in forms if each.pixel_range in _OFFSET_APART]

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from tfuda.backbones.bfloat16 import rewrite_takes_effect
@@ -21,7 +20,7 @@ from tfuda.fitting.inputs import Inputs
 from tfuda.fitting.network import has_statistics_to_adapt
 from tfuda.fitting.stages import Choice, run_stages
 from tfuda.fitting.task import AnswerKey, check_source
-from tfuda.fitting.teaching import check_names_can_teach
+from tfuda.fitting.teaching import check_names_can_teach, check_new_classes_can_be_learned
 from tfuda.run.descriptions import with_descriptions
 from tfuda.run.folder import RunFolder
 from tfuda.run.former_checkpoints import set_aside_former_checkpoints
@@ -29,6 +28,7 @@ from tfuda.run.identity import check_identity, fingerprints, run_name
 from tfuda.run.loader import Loader, cache_of
 from tfuda.run.planning import plan_of
 from tfuda.run.protocols import apply_protocols
+from tfuda.run.reference import read_reference
 from tfuda.run.target_classes import with_target_labels, with_unknown_class
 from tfuda.training.devices import Devices
 
@@ -49,6 +49,8 @@ class Job:
         if source := loader.listings(settings)[0]:
             check_source(source)
         self.backbone = loader.backbone(settings)
+        if inherited := loader.inherited(settings):
+            settings = resolve_leniently(inherited | settings.given)
         loader.class_names(settings)
         if (given := loader.model(settings)) and given.had_frozen_backbone:
             frozen = resolve_leniently({"freeze_backbone": True} | settings.given)
@@ -58,7 +60,8 @@ class Job:
         images = max(len(each.paths) for each in (source or target, target))
         size = images, len(source.class_names) if source else 0
         self.settings, self.folder, self.release = self._find_run(settings, size, folder_named)
-        self.plan = plan_of(self.settings, *size)
+        has_labels = bool(self.settings.target_labels or loader.earlier_labels(settings))
+        self.plan = plan_of(self.settings, *size, has_labels)
         for recipe in (stage.recipe for stage in self.plan.stages):
             if recipe.augmentation:
                 recipe.augmentation.check_installed()
@@ -66,6 +69,9 @@ class Job:
                 self.backbone.cut_point(recipe.train_from)
         if self.settings.int8_features:
             import_extra("onnx", "--int8_features")
+        run = given and given.run
+        # What the `--model` has trained on is not new to this run's model either.
+        self.earlier_reference = read_reference(run.reference, run.repair) if run else None
         self.hashes = {}
         self._teacher: FoundationModel | None = None
 
@@ -75,10 +81,13 @@ class Job:
         task, self.key = apply_protocols(settings, *self.loader.task(settings, begun))
         if settings.open_set:
             task, self.key = with_unknown_class(task, self.key)
-        if settings.target_labels:
-            task, self.key = with_target_labels(task, self.key, Path(settings.target_labels))
-        if settings.class_names:
-            task = with_descriptions(task, settings.class_names)
+        tables, earlier = (
+            (settings.target_labels or "").splitlines(),
+            self.loader.earlier_labels(settings),
+        )
+        task, self.key = with_target_labels(task, self.key, tables, earlier, bool(settings.model))
+        for names in filter(None, (settings.class_names, settings.new_classes)):
+            task = with_descriptions(task, names)
         task = task.with_split(
             self.key.paths, settings.target_holdout, settings.target_share or 1, self.plan.is_taught
         )
@@ -95,6 +104,10 @@ class Job:
         )
         self.hashes = fingerprints(settings, self.inputs, self.key)
         last = self.plan.stages[-1].recipe
+        if settings.method == "fine_tuning" and task.training_target_labels.max() < 0:
+            raise InputError("--method=fine_tuning trains on --target_labels, and there are none.")
+        if not (self.plan.teacher and self.plan.is_taught):
+            check_new_classes_can_be_learned(None, task)
         if last.method == "statistics" and not has_statistics_to_adapt(last, self.inputs):
             raise InputError(
                 "--method=statistics needs batch normalization that is not frozen, and the model "
@@ -126,6 +139,7 @@ class Job:
         model, task = self._teacher or open_teacher(self.plan.teacher), self.inputs.task
         if not (task.source or self.settings.model):
             check_names_can_teach(model, task)
+        check_new_classes_can_be_learned(model, task)
         model.bfloat16 = model.family.tolerates_bfloat16 and self._uses_bfloat16
         self._teacher = model
         return model

@@ -29,15 +29,18 @@ _SHARED = (
 )
 
 
-def plan_of(settings: Settings, images: int, classes: int) -> Plan:
+def plan_of(settings: Settings, images: int, classes: int, has_labels: bool = False) -> Plan:
     """`images` are those of the larger domain."""
     baseline: Recipe | None
+    head_steps = auto_head_steps(settings, images, classes)
     if settings.model:
         baseline, stages = _own_model_stages(settings)
     elif settings.method == "auto":
-        baseline, stages = _auto_stages(settings, auto_head_steps(settings, images, classes))
+        baseline, stages = _auto_stages(settings, head_steps)
     else:
         baseline, stages = _named_stages(settings)
+    if has_labels and settings.method == "auto":
+        stages.insert(1, Stage("candidate_fine_tuning", _on_the_labels(settings, head_steps)))
     teacher = settings.teacher if has_teacher(settings) else None
     return Plan(tuple(stages), baseline, teacher, settings.max_minutes or 0)
 
@@ -96,6 +99,13 @@ def _auto_stages(settings: Settings, head_steps: int) -> tuple[Recipe | None, li
     elif settings.max_minutes:
         stages += _optional_fine_tuning(settings, head)
     return baseline, stages
+
+
+def _on_the_labels(settings: Settings, head_steps: int) -> Recipe:
+    """The plain fine-tune that adapting has to beat."""
+    if settings.model:
+        return _with_method(settings, "fine_tuning", norm="bn", alpha=None)
+    return _trial(settings, "fine_tuning", ("class_names",), head_steps)
 
 
 def _optional_fine_tuning(settings: Settings, head: Stage) -> list[Stage]:

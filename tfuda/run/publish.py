@@ -1,6 +1,7 @@
 """Exporting a run's model: once, never among another run's versions, nor over a better one."""
 
 import dataclasses
+import functools
 import hashlib
 import io
 import json
@@ -17,7 +18,7 @@ from tfuda.export.servable import Servable, servable_of
 from tfuda.export.versions import versions
 from tfuda.fitting.classifier import Classifier
 from tfuda.run.folder import RunFolder
-from tfuda.run.stored_classifier import read_classifier, read_value_range
+from tfuda.run.stored_classifier import read_classifier, read_value_range, stored_resize
 from tfuda.training.resize import resize
 from tfuda.types import DomainName
 
@@ -80,7 +81,8 @@ def add_version(
 ) -> Path:
     origin = _origin(folder, metrics["settings"], "" if domain == "target" else f":{domain}")
     classifier = classifier or read_classifier(folder, metrics["class_names"], domain)
-    return write_saved_model(as_servable(classifier, folder, domain), export_dir, {_ORIGIN: origin})
+    servable = as_servable(classifier, folder, stored_resize(metrics), domain)
+    return write_saved_model(servable, export_dir, {_ORIGIN: origin})
 
 
 def is_worse_than_baseline(metrics: Mapping[str, Any]) -> bool:
@@ -94,8 +96,11 @@ def is_worse_than_baseline(metrics: Mapping[str, Any]) -> bool:
     return False
 
 
-def as_servable(classifier: Classifier, folder: RunFolder, domain: DomainName) -> Servable:
-    servable = servable_of(classifier.model, classifier.class_names, resize=resize)
+def as_servable(
+    classifier: Classifier, folder: RunFolder, method: str, domain: DomainName
+) -> Servable:
+    to_size = functools.partial(resize, method=method)
+    servable = servable_of(classifier.model, classifier.class_names, resize=to_size)
     kept = read_value_range(folder, domain)
     # Arrays of ordinary pixels say nothing about the files that will be served.
     if kept and (kept.is_of_files or kept.range not in USUAL_RANGES):

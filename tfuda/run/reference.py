@@ -22,6 +22,7 @@ _THUMBNAILS = 5_000
 _DESCRIPTIONS = ("appearance", "features")
 # What a run did with an image, from the least to the most that it learned from it.
 ROLES = ("new", "adapted", "labelled", "source")
+NEW, ADAPTED, LABELLED, SOURCE = range(len(ROLES))
 
 
 class Reference(NamedTuple):
@@ -60,9 +61,11 @@ def describe_images(
     return described | ({} if features is None else {"features": features})
 
 
-def write_reference(path: Path, model: Candidate) -> None:
+def write_reference(path: Path, model: Candidate, earlier: Reference | None) -> None:
+    """`earlier` is that of the run whose model this one began as."""
     inputs, task = model.inputs, model.inputs.task
     sample, features = task.split.sample[drift_sample(task.split.groups)], None
+    sample = sample[~task.is_earlier[sample]]
     # A network that has trained on these images would set them apart from any others.
     if model.recipe.freeze_backbone and not inputs.own:
         features = inputs.reader(model.recipe, "target")(sample)
@@ -75,7 +78,11 @@ def write_reference(path: Path, model: Candidate) -> None:
     }
     for role, images in by_role.items():
         first = images.where(np.arange(min(len(images), _THUMBNAILS)))
-        arrays |= {role: images.digests, f"{role}_thumbnails": thumbnails_of(first).astype("uint8")}
+        digests, thumbnails = images.digests, thumbnails_of(first).astype("uint8")
+        if earlier:
+            digests = np.union1d(digests, earlier.digests.get(role, digests))
+            thumbnails = np.concatenate([thumbnails, earlier.thumbnails.get(role, thumbnails[:0])])
+        arrays |= {role: digests, f"{role}_thumbnails": thumbnails[:_THUMBNAILS]}
     with staged(path) as partial:
         np.savez_compressed(partial, allow_pickle=False, format_version=FORMAT_VERSION, **arrays)
 

@@ -132,11 +132,12 @@ def album_of(
     shown = shown_positions(p, blind_positions(sheets))
     album = Album.of_target(lambda i: target.content(task.target.indices[i]), names, sheets, shown)
     labelled = target if settings.labelled_share or source is None else source
+    is_own = (task.target_labels >= 0) & ~task.is_earlier
     clearest = clearest_of_each_class(task.source.read, task.source_labels)
     return dataclasses.replace(
         album,
         examples=class_examples(lambda i: labelled.content(task.source.indices[i]), clearest),
-        given=[(names[i], task.class_names[k]) for i, k in enumerate(task.target_labels) if k >= 0],
+        given=[(names[i], task.class_names[task.target_labels[i]]) for i in np.flatnonzero(is_own)],
     )
 
 

@@ -9,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from tfuda.config.plugins import load_plugin
-from tfuda.config.resolve import resolve
 from tfuda.config.settings import Settings
 from tfuda.data.readers.listing import Listing
 from tfuda.errors import InputError, first_line
@@ -21,11 +19,11 @@ from tfuda.fitting.task import describe
 from tfuda.report.run_page import predictions_of
 from tfuda.run import scoring
 from tfuda.run.diagnostics import write_diagnostics
+from tfuda.run.earlier_labels import write_earlier_labels
 from tfuda.run.folder import RunFolder, write_json
 from tfuda.run.identity import portable_digest
 from tfuda.run.job import Job
 from tfuda.run.loader import Loader
-from tfuda.run.objects import name_objects
 from tfuda.run.publish import publish
 from tfuda.run.reference import write_reference
 from tfuda.run.reporting import album_of, draw_report
@@ -44,27 +42,6 @@ from tfuda.training.devices import Devices
 from tfuda.types import DOMAINS
 
 logger = logging.getLogger(__name__)
-
-
-def train(**settings: Any) -> dict[str, Any]:
-    """Runs `tfuda train` from Python, with the flags' names as keywords.
-
-    `source` and `target` may also be arrays or datasets, with pixels from 0 to 255 or from 0 to 1,
-    and `backbone` or `model` a Keras model, which is left as it is.
-    Several sources are a list of paths.
-
-    Returns:
-        The contents of `metrics.json`, with the run's folder as `"output_dir"` and its
-        SavedModel's as `"saved_model"`, which is None where a worse model was kept out of the
-        export folder. On workers other than the chief, nothing.
-
-    Raises:
-        ValueError: If the settings or the files are at fault; the message says how.
-    """
-    if plugin := settings.pop("plugin", None):
-        load_plugin(plugin)
-    settings, in_memory = name_objects(settings)
-    return run(resolve(settings), in_memory)
 
 
 def run(settings: Settings, in_memory: Mapping[str, Listing] | None = None) -> dict[str, Any]:
@@ -115,7 +92,8 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
     if job.devices.is_chief:
         calibration = calibrate(model, choice.pseudo_labels)
         classifier = model.classifier(settings.resize_to)
-        write_classifier(folder, classifier, model.classifier(settings.resize_to, "source"))
+        for_source = model.classifier(settings.resize_to, "source")
+        write_classifier(folder, classifier, for_source, task.resize)
         write_value_ranges(folder, job.loader.value_ranges(settings))
     with _timed(timings, "baseline"):
         baseline = baseline_of(choice, job.plan, job.inputs, job.fit_options())
@@ -124,7 +102,10 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
 
     with _timed(timings, "evaluation"):
         columns = run_columns(task, choice.pseudo_labels)
-        write_predictions(folder.predictions, key.paths, task.class_names, model.target, columns)
+        write_predictions(
+            folder.predictions, key.paths, task.class_names, model.target, columns, task.is_earlier
+        )
+        write_earlier_labels(folder, task, job.loader.listings(settings)[1], settings.resize_to)
         skipped = sorted((task.source.problems | task.target.problems).items())
         if skipped:
             write_table(folder.skipped, ("path", "reason"), skipped)
@@ -146,7 +127,7 @@ def _train_and_write(job: Job, timings: dict[str, float]) -> None:
             write_runner_up(job, choice, choice.runner_up)
 
     def write_for_people() -> None:
-        write_reference(folder.reference, model)
+        write_reference(folder.reference, model, job.earlier_reference)
         to_label = write_to_label(folder.to_label, job.inputs, key.paths)
         sheets = {"spot_check": spot_check.positions, "to_label": to_label}
         predictions = predictions_of(metrics, arrays)

@@ -17,7 +17,7 @@ def write_runner_up(job: Job, choice: Choice, model: Candidate) -> None:
     folder, task, side = RunFolder(job.folder.runner_up), job.inputs.task, job.settings.resize_to
     folder.metrics.unlink(missing_ok=True)
     calibration = calibrate(model, choice.pseudo_labels)
-    write_classifier(folder, model.classifier(side), model.classifier(side, "source"))
+    write_classifier(folder, model.classifier(side), model.classifier(side, "source"), task.resize)
     write_value_ranges(folder, job.loader.value_ranges(job.settings))
     # Only the sample's, since another pass over a large target would double the time.
     sample = task.split.sample.tolist()
@@ -28,8 +28,11 @@ def write_runner_up(job: Job, choice: Choice, model: Candidate) -> None:
         task.class_names,
         model.served_sample,
         {name: [values[position] for position in sample] for name, values in columns.items()},
+        task.is_earlier[sample],
     )
-    write_reference(folder.reference, model)
+    write_reference(folder.reference, model, job.earlier_reference)
+    if job.folder.labelled.exists():
+        shutil.copyfile(job.folder.labelled, folder.labelled)
     shutil.copyfile(job.folder.flags, folder.flags)
     record = {
         "is_runner_up": True,

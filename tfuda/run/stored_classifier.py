@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping
+from typing import Any
 
 import keras
 import numpy as np
@@ -15,18 +16,20 @@ from tfuda.files import staged
 from tfuda.fitting.classifier import Classifier
 from tfuda.run.folder import FORMAT_VERSION, RunFolder, read_json, write_json
 from tfuda.surgery.transplant import transplant
-from tfuda.training.resize import CENTER_CROP
+from tfuda.training.resize import ANTIALIASED, CENTER_CROP
 from tfuda.types import DomainName
 
 _VALUE_RANGES = "value_ranges.json"
 
 
-def write_classifier(folder: RunFolder, classifier: Classifier, for_source: Classifier) -> None:
+def write_classifier(
+    folder: RunFolder, classifier: Classifier, for_source: Classifier, resize: str
+) -> None:
     """Of the source's model, only the weights that differ are kept, by their positions."""
     if own := classifier.own:
         form = {"pixel_range": own.form.pixel_range}
         form["channel_order"] = "bgr" if own.form.is_bgr else "rgb"
-        sizes = {"image_size": own.image_size, "resize_to": classifier.resize_to}
+        sizes = {"image_size": own.image_size, "resize_to": classifier.resize_to, "resize": resize}
         write_json(folder.model_input, form | sizes)
     model, other = classifier.stored, for_source.stored
     if len(other.weights) != len(model.weights):
@@ -59,6 +62,10 @@ def stored_form(folder: RunFolder) -> InputForm:
     """What `model.keras` takes."""
     stored = folder.read_model_input()
     return InputForm(stored["pixel_range"], stored.get("channel_order")) if stored else InputForm()
+
+
+def stored_resize(metrics: Mapping[str, Any]) -> str:
+    return metrics["settings"].get("resize", ANTIALIASED)
 
 
 def write_value_ranges(folder: RunFolder, ranges: Mapping[DomainName, KeptRange]) -> None:

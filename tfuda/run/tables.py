@@ -38,6 +38,7 @@ def write_predictions(
     class_names: Sequence[str],
     outcome: Outcome,
     more_columns: Mapping[str, Sequence[str]] | None = None,
+    left_out: np.ndarray | None = None,
 ) -> None:
     def natural(index: int) -> tuple[str, int]:
         # Rows of an array, `digits.npz#12`, go by their numbers.
@@ -53,6 +54,7 @@ def write_predictions(
             *(column[i] for column in more.values()),
         )
         for i in sorted(range(len(image_paths)), key=natural)
+        if left_out is None or not left_out[i]
     )
     write_table(path, (*PREDICTIONS_HEADER, *more), rows)
 
@@ -77,7 +79,8 @@ def write_to_label(path: Path, inputs: Inputs, image_paths: Sequence[str]) -> np
     best = representatives(inputs.distinct_features()[rows_seen], is_labelled, _TO_LABEL_SIZE)
     best = split.distinct_positions[rows_seen[best]]
     rows = [(image_paths[position], "") for position in best]
-    rows += [(image_paths[i], names[labels[i]]) for i in np.flatnonzero(labels >= 0).tolist()]
+    is_own = (labels >= 0) & ~inputs.task.is_earlier
+    rows += [(image_paths[i], names[labels[i]]) for i in np.flatnonzero(is_own).tolist()]
     _write_form(path, ANSWERS_HEADER, rows)
     return best
 

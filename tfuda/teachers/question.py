@@ -11,7 +11,7 @@ class Encoding:
 
     Attributes:
         target, source: A row of features for each image.
-        outputs: A classifier's probabilities for the target.
+        outputs: A classifier's probabilities for the target. It may lack the last classes.
         names: A row for each class, whose product with a unit feature is a logit.
     """
 

@@ -38,11 +38,14 @@ def refine(
     for _ in range(constants.rounds if is_balanced or len(source_weights) else 0):
         soft = probabilities * adapted
         # Unbalanced, an image counts only for its likeliest class, so that absent ones get none.
-        guesses = summing_to_one(
-            soft if is_balanced else soft * (soft == soft.max(1, keepdims=True))
-        )
+        guesses = summing_to_one(soft if is_balanced else likeliest(soft))
         probabilities = spread(prototype_probabilities(space, source_weights, known, guesses))
     return probabilities
+
+
+def likeliest(probabilities: np.ndarray) -> np.ndarray:
+    """Each row's largest entry, with zeros for the others."""
+    return probabilities * (probabilities == probabilities.max(axis=1, keepdims=True))
 
 
 def prototype_probabilities(

@@ -144,9 +144,12 @@ class Labeller:
         one_hot, of_known = self._one_hot[self._is_known], self._prior
         if refinement != "none":
             is_balanced = refinement == "balanced"
-            of_known = refine(
-                self._known_space, of_known, self.source_weights, one_hot, is_balanced
-            )
+            refined = refine(self._known_space, of_known, self.source_weights, one_hot, is_balanced)
+            # Propagation blurs what labels have taught the prior, which outweighs it once a class
+            # has more labels than an image has neighbours.
+            per_class = one_hot.sum() / one_hot.shape[1]
+            share = per_class / (per_class + self.space.constants.neighbours)
+            of_known = share * of_known + (1 - share) * refined
         probabilities = np.zeros((len(self.labels), self.question.classes))
         probabilities[self._is_known, : of_known.shape[1]] = of_known
         probabilities[~self._is_known, -1] = 1
@@ -159,17 +162,20 @@ class Labeller:
     def _one_hot(self) -> np.ndarray:
         return 1.0 * (self.labels[:, None] == np.arange(self.question.known_classes))
 
-    @functools.cached_property
+    @property
     def _prior(self) -> np.ndarray:
-        prior = prior_of(self.encoding, self.space, self.source_weights, self._one_hot)
-        return prior[self._is_known]
+        return self._prior_of_all[self._is_known]
+
+    @functools.cached_property
+    def _prior_of_all(self) -> np.ndarray:
+        return prior_of(self.encoding, self.space, self.source_weights, self._one_hot)
 
     @functools.cached_property
     def _is_known(self) -> np.ndarray:
         if (unknown := self.question.unknown_class) is None:
             return np.ones(len(self.labels), bool)
         examples = np.flatnonzero(self.labels == unknown)
-        is_known = ~find_unknown(self.space, self.source_weights, examples)
+        is_known = ~find_unknown(self.space, self.source_weights, self._prior_of_all, examples)
         is_known = np.where(self.labels >= 0, self.labels != unknown, is_known)
         return is_known if is_known[~self.space.held_out].any() else np.ones_like(is_known)
 
@@ -178,14 +184,18 @@ class Labeller:
         return self.space if self._is_known.all() else self.space.where(self._is_known)
 
 
+def folds_of(labels: np.ndarray) -> list[np.ndarray]:
+    """The positions of the labelled images, in parts that each have some of every class."""
+    labelled = np.flatnonzero(labels >= 0)
+    labelled = labelled[np.argsort(labels[labelled], kind="stable")]
+    return [labelled[fold::_FOLDS] for fold in range(min(_FOLDS, len(labelled)))]
+
+
 def _cross_validate(labeller: Labeller, labels: np.ndarray) -> dict[Refinement, np.ndarray]:
     """Each refinement's class for each labelled image, with that image's label hidden."""
-    labelled = np.flatnonzero(labels >= 0)
-    # In the order of their classes, so that every fold keeps some labels of each.
-    labelled = labelled[np.argsort(labels[labelled], kind="stable")]
     answers = {way: np.full(len(labels), -1) for way in get_args(Refinement)}
-    for fold in range(min(_FOLDS, len(labelled))):
-        hidden, others = labelled[fold::_FOLDS], labels.copy()
+    for hidden in folds_of(labels):
+        others = labels.copy()
         others[hidden] = -1
         without = labeller.given(others)
         for way, classes in answers.items():

@@ -1,12 +1,13 @@
-"""Finding the target's images that are of none of the source's classes."""
+"""Finding the target's images that are of none of the known classes."""
 
 import numpy as np
 
 from tfuda.teachers.feature_space import FeatureSpace, summing_to_one, unit
+from tfuda.teachers.refinement import likeliest
 
 
 def find_unknown(
-    space: FeatureSpace, source_weights: np.ndarray, examples: np.ndarray
+    space: FeatureSpace, source_weights: np.ndarray, prior: np.ndarray, examples: np.ndarray
 ) -> np.ndarray:
     """Marks the images that are far from every class's prototype, as their neighbours are.
 
@@ -15,11 +16,14 @@ def find_unknown(
     """
     adapted, constants = ~space.held_out, space.constants
     # The shift between the domains would make every target image look far from the source.
-    shift = unit((space.target[adapted].mean(axis=0) - space.source.mean(axis=0))[None])
-    points, of_source = (
-        each - each @ shift.T @ shift
-        for each in (space.spread(space.target), summing_to_one(source_weights).T @ space.source)
-    )
+    shift = 0 * space.target[:1]
+    if len(space.source):
+        shift = unit((space.target[adapted].mean(axis=0) - space.source.mean(axis=0))[None])
+    # For a class without source images, those that the prior is surest of stand in.
+    sure = likeliest(space.spread(prior)) * adapted[:, None] * ~source_weights.any(axis=0)
+    sure *= sure >= np.sort(sure, axis=0)[-min(constants.neighbours, len(sure))]
+    means = summing_to_one(source_weights).T @ space.source + summing_to_one(sure).T @ space.target
+    points, of_source = (x - x @ shift.T @ shift for x in (space.spread(space.target), means))
     points, prototypes = unit(points), of_source
     for _ in range(constants.rounds // 2 + 1):
         cosines = points @ unit(prototypes).T

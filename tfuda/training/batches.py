@@ -29,6 +29,7 @@ class Batches:
             them, a batch's labels are a pair too.
         likely_classes: A class for every target image. With them, both domains' batches get the
             same class shares, so that the two domains' statistics describe the same things.
+        scarce: How many of the last labelled examples fill up to half of each batch.
     """
 
     read_source: Reader
@@ -41,6 +42,7 @@ class Batches:
     augmentation: Augmentation | None = None
     guesses: np.ndarray | None = None
     likely_classes: np.ndarray | None = None
+    scarce: int = 0
 
     def dataset(
         self, initial_step: int = 0, context: tf.distribute.InputContext = _ONE_REPLICA
@@ -77,6 +79,8 @@ class Batches:
             source = np.minimum(source, 1) if self.balance_source else source
             # Half an image keeps a class that is never guessed in the source's batches.
             target = np.bincount(self.likely_classes, minlength=len(source)) + 0.5
+            # A class that only the target has keeps its share there.
+            source = np.where(source, source, target * source.sum() / target.sum())
             # The geometric mean moves each domain half of the way.
             shares = np.sqrt(source * target)
             return (
@@ -84,9 +88,19 @@ class Batches:
                 sampling.with_shares(self.likely_classes, shares, size, seed, "target"),
             )
         sample_target = sampling.shuffled(self.target_count, size, seed, "target")
+        plenty = len(self.labels) - self.scarce
+        # Repeated within a batch, a few examples would pull their whole domain to their classes.
+        share = min(self.scarce, size // 2) if plenty else size
+        sample_scarce = sampling.shuffled(self.scarce, share, seed, "target")
+        if not plenty:
+            return sample_scarce, sample_target
         if self.balance_source:
-            return sampling.balanced(self.labels, size, seed), sample_target
-        return sampling.shuffled(len(self.labels), size, seed, "source"), sample_target
+            sample = sampling.balanced(self.labels[:plenty], size - share, seed)
+        else:
+            sample = sampling.shuffled(plenty, size - share, seed, "source")
+        if not share:
+            return sample, sample_target
+        return lambda step: np.append(sample(step), plenty + sample_scarce(step)), sample_target
 
     def _loader(
         self, domain: DomainName, read: Reader, sample: sampling.Sampler, share: int

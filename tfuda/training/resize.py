@@ -1,4 +1,4 @@
-"""The one way in which an image gets to the network's size, in training and in serving."""
+"""How an image gets to the network's size, in training and in serving."""
 
 import keras
 import numpy as np
@@ -10,11 +10,22 @@ from tfuda.types import Tensor
 # The centre and the four corners, each plain and mirrored.
 VIEWS = 10
 CENTER_CROP = "center_crop"
+ANTIALIASED, BILINEAR, NEAREST = "antialiased", "bilinear", "nearest"
+# Each way to resize, and what else resizes like it.
+RESIZES = {
+    ANTIALIASED: "Pillow's BILINEAR",
+    BILINEAR: "Keras's image_dataset_from_directory and OpenCV's INTER_LINEAR",
+    NEAREST: "Keras's load_img and Pillow's NEAREST",
+}
+# The name of the last of `resize_layers`, which tells how a stored model resizes.
+RESIZE_LAYERS = {ANTIALIASED: "resize", BILINEAR: "resize_bilinear", NEAREST: "resize_nearest"}
 
 
-def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """Squashes a batch to `size`, bilinearly and antialiased; returns uint8."""
-    return tf.cast(tf.round(tf.image.resize(images, size, antialias=True)), tf.uint8)
+def resize(images: Tensor, size: tuple[int, int], method: str = ANTIALIASED) -> Tensor:
+    """Squashes a batch to `size`, and returns uint8."""
+    kind = NEAREST if method == NEAREST else BILINEAR
+    resized = tf.image.resize(images, size, kind, antialias=method == ANTIALIASED)
+    return tf.cast(tf.round(resized), tf.uint8)
 
 
 def crop_view(images: Tensor, size: int, view: int) -> Tensor:
@@ -26,15 +37,15 @@ def crop_view(images: Tensor, size: int, view: int) -> Tensor:
     return crops[:, :, ::-1] if view % 2 else crops
 
 
-def resize_layers(pixels: Tensor, side: int) -> Tensor:
+def resize_layers(pixels: Tensor, side: int, method: str = ANTIALIASED) -> Tensor:
     """`resize` as stock Keras operations, for a model that must load without us.
 
     It is two matrix products, because XLA and LiteRT lack the antialiased `Resizing`'s kernel.
     """
     for _ in ("height", "width"):
-        weights = _triangle_weights(ops.ones_like(pixels[0, :, 0, 0]), side)
+        weights = _row_weights(ops.ones_like(pixels[0, :, 0, 0]), side, method)
         pixels = ops.einsum("bhwc,oh->bwoc", pixels, weights)
-    return keras.layers.Reshape((side, side, 3), name="resize")(ops.round(pixels))
+    return keras.layers.Reshape((side, side, 3), name=RESIZE_LAYERS[method])(ops.round(pixels))
 
 
 def center_crop_layer(side: int, size: int) -> keras.Layer:
@@ -43,10 +54,13 @@ def center_crop_layer(side: int, size: int) -> keras.Layer:
     return keras.layers.Cropping2D((margins, margins), name=CENTER_CROP)
 
 
-def _triangle_weights(ones: Tensor, side: int) -> Tensor:
+def _row_weights(ones: Tensor, side: int, method: str) -> Tensor:
     """`(side, len(ones))`: how much each old row counts in each new one."""
     scale = ops.sum(ones) / side
     old = ops.expand_dims(ops.cumsum(ones, axis=0) - 0.5, 0)
     new = ops.multiply(scale, np.arange(side, dtype="float32")[:, None] + 0.5)
-    weights = ops.relu(1 - ops.abs(old - new) / ops.maximum(scale, 1))
+    if method == NEAREST:
+        return ops.relu(1 - ops.abs(old - 0.5 - ops.floor(new)))
+    reach = ops.maximum(scale, 1) if method == ANTIALIASED else 1
+    weights = ops.relu(1 - ops.abs(old - new) / reach)
     return weights / ops.sum(weights, axis=1, keepdims=True)

@@ -80,7 +80,7 @@ def test_normalized_pixels_are_refused(cache, low, high):
 
 def test_a_copy_that_is_not_to_be_kept_has_no_name(tmp_path):
     np.savez_compressed("d.npz", images=IMAGES)
-    listing = read_npz(Path("d.npz"), Cache(tmp_path / "scratch", image_limit=0))
+    listing = read_npz(Path("d.npz"), Cache(tmp_path / "scratch", limit=0))
     assert not list((tmp_path / "scratch").iterdir())
     assert_array_equal(pixels(listing), IMAGES)
 

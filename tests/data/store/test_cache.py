@@ -46,7 +46,7 @@ def test_another_size_comes_from_the_originals_and_not_from_the_cache(load, cach
     images = load().where(np.array([4, 2, 0]))
     expected = [load_image(noisy_image(128, images.indices[position]), 30) for position in (2, 0)]
     assert_array_equal(images.at_size(30, np.array([2, 0])), expected)
-    assert len(list(cache.root.rglob("*.npy"))) == 1
+    assert len(list(cache.root.glob("images/**/*.rows"))) == 1
 
 
 def test_the_order_depends_on_the_pixels_alone(load):
@@ -65,23 +65,23 @@ def test_a_file_changed_under_the_same_size_and_date_is_noticed(load):
     assert_matches_the_files(load())
 
 
-@pytest.mark.parametrize("name", ["pixels.npy", "index.npz"])
-@pytest.mark.parametrize("kept", [0, 200])
+@pytest.mark.parametrize("name", ["images", "digests"])
+@pytest.mark.parametrize("kept", [0, 100])
 def test_a_half_written_entry_is_made_again(load, cache, name, kept):
     load()
-    (path,) = cache.root.glob(f"images/*/{name}")
+    (path,) = cache.root.glob(f"{name}/**/*.rows")
     os.truncate(path, kept)
     path.with_name(".partial-left.npy").touch()
     assert_matches_the_files(load())
     assert not list(cache.root.rglob(".partial-*"))
 
 
-@pytest.mark.parametrize("name", ["pixels.npy", "index.npz"])
+@pytest.mark.parametrize("name", ["images", "digests"])
 def test_a_damaged_entry_of_the_right_length_is_made_again(load, cache, name):
     digests = load().digests
-    (path,) = cache.root.glob(f"images/*/{name}")
+    (path,) = cache.root.glob(f"{name}/**/*.rows")
     whole = path.read_bytes()
-    path.write_bytes(whole[:200] + bytes(50) + whole[250:])
+    path.write_bytes(whole[:100] + bytes(50) + whole[150:])
     assert_matches_the_files(load())
     assert_array_equal(load().digests, digests)
 
@@ -104,13 +104,13 @@ def test_runs_at_the_same_time_share_one_entry(load, cache):
     with ThreadPoolExecutor(4) as pool:
         for images in pool.map(lambda _: load(), range(4)):
             assert_matches_the_files(images)
-    assert len(list(cache.root.rglob("*.npy"))) == 1
+    assert len(list(cache.root.glob("images/**/*.rows"))) == 1
 
 
 def test_above_the_limit_images_stream_with_the_same_result(load, cache, caplog):
-    streamed = load(dataclasses.replace(cache, image_limit=1000))
-    assert "stream from their files" in caplog.text
-    assert not list(cache.root.rglob("*.npy"))
+    streamed = load(dataclasses.replace(cache, limit=1000))
+    assert "are not kept" in caplog.text
+    assert not list(cache.root.glob("images/**/*.rows"))
     assert_array_equal(everything(streamed), everything(load()))
     save_image("photos/0.bmp", noisy_image(128, 99))
     with pytest.raises(InputError, match=r"0\.bmp changed"):
@@ -131,7 +131,7 @@ def test_features_are_keyed_by_images_weights_and_preprocessing(load, cache, ori
         images = load()
         cached = cached_outputs(backbone, images, cache, "source")(np.arange(len(images)))
         assert_allclose(cached, backbone.model(everything(images)[:, 2:18, 2:18]), atol=1e-5)
-        return len(list(cache.root.glob("features/*")))
+        return len(list(cache.root.glob("features/**/*.rows")))
 
     def tiny(**options):
         return load_backbone(str(originals / "tiny.keras"), **options)
@@ -143,3 +143,13 @@ def test_features_are_keyed_by_images_weights_and_preprocessing(load, cache, ori
     assert features(changed) == 3
     save_image("photos/new.png")
     assert features(tiny()) == 4
+    smallest = min(path.stat().st_size for path in cache.root.glob("features/**/*.rows"))
+    assert smallest == 16 + 6 * 4 + 4
+
+
+def test_only_a_new_image_is_decoded(load, monkeypatch):
+    load()
+    decoded, decode = [], images_module.decode
+    monkeypatch.setattr(images_module, "decode", lambda data: decoded.append(data) or decode(data))
+    new = save_image("photos/new.png").read_bytes()
+    assert len(load()) == 6 and decoded == [new]

@@ -1,8 +1,10 @@
 """Tables in which someone has filled in a `true_class` for some images."""
 
+import filecmp
+import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from tfuda.data.readers.classes import match_names
@@ -15,6 +17,8 @@ from tfuda.files import read_text
 ANSWERS_HEADER = ("path", "true_class")
 
 _NO_CLASS = ("none", "other", "neither", "unknown")
+# Two classes of one data set often share most of their letters.
+_TYPO_LIKENESS = 0.85
 _NO_ANSWER = ("", "?", "-")
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 # Half a million rows with long paths.
@@ -24,16 +28,27 @@ _LARGEST_BYTES = 100_000_000
 Answers = dict[int, str | None]
 
 
-def read_answers(table: Path, paths: Sequence[str], class_names: list[str]) -> Answers:
-    """Rows are matched with `paths` by their ends, so the images may have moved."""
+def read_answers(
+    table: Path,
+    paths: Sequence[str],
+    class_names: list[str],
+    earlier: Collection[int] = (),
+    may_grow: bool = False,
+) -> Answers:
+    """Rows are matched with `paths` by their ends, so the images may have moved.
+
+    Args:
+        earlier: The indices of images that a row names only if it fits no other as well.
+        may_grow: Whether a class that is not among the `class_names` could be added.
+    """
     by_name, answers = defaultdict(list), Answers()
     for index, path in enumerate(paths):
         by_name[_parts(path)[-1]].append(index)
     rows = answered_rows(table, class_names, ("path",))
     for text, path in rows:
         where = f"{table}, {path}"
-        for index in _indices_of(path, paths, by_name, table):
-            add_answer(answers, index, class_of(text, class_names, where), where)
+        for index in _indices_of(path, paths, by_name, table, earlier):
+            add_answer(answers, index, class_of(text, class_names, where, may_grow), where)
     return answers
 
 
@@ -60,13 +75,24 @@ def add_answer(answers: Answers, index: int, answer: str | None, where: str) -> 
         raise InputError(f"{where} is listed twice, with different classes. Keep one.")
 
 
-def class_of(text: str, class_names: list[str], where: str) -> str | None:
-    for spelling in (text, as_integer(text)):
+def numbered_class(number: int) -> str:
+    """How a table gives a class by its output's number, as labels from Python often do."""
+    return f"#{number}"
+
+
+def class_of(text: str, class_names: list[str], where: str, may_grow: bool = False) -> str | None:
+    number = text[1:] if re.fullmatch(r"#\d{1,9}", text) else None
+    for spelling in (text, number or as_integer(text)):
         if match := match_names(class_names, [spelling]):
             return match[spelling]
+    if number and int(number) < len(class_names):
+        return class_names[int(number)]
     if loosely(text) in _NO_CLASS:
         return None
     hint = suggestion(text, class_names) or f" The classes are {some_of(class_names, 10)}."
+    if may_grow:
+        typo = suggestion(text, class_names, least_likeness=_TYPO_LIKENESS)
+        hint = f" If it is a new one, add it by --new_classes={text}.{typo}"
     raise InputError(
         f"{where}: '{text}' is not a class.{hint} For an image of none of them, write none."
     )
@@ -98,7 +124,11 @@ def _parts(path: str) -> list[str]:
 
 
 def _indices_of(
-    path: str, paths: Sequence[str], by_name: dict[str, list[int]], table: Path
+    path: str,
+    paths: Sequence[str],
+    by_name: dict[str, list[int]],
+    table: Path,
+    earlier: Collection[int],
 ) -> list[int]:
     """The image whose path has the longest end in common; several if it is listed again."""
     if not path:
@@ -107,6 +137,13 @@ def _indices_of(
     found = by_name.get(parts[-1], [])
     if not found and "?" in parts[-1]:
         found = [i for name in by_name if plain(name) == plain(parts[-1]) for i in by_name[name]]
+    if os.path.isfile(path) and not any(ends_with(paths[index], path) for index in found):
+        # Each week's folder may have a frame_001.jpg, and last week's label is not for this one.
+        found = [
+            i
+            for i in found
+            if not os.path.isfile(paths[i]) or filecmp.cmp(path, paths[i], shallow=False)
+        ]
     if not found:
         raise InputError(
             f"{table} lists {path}, which is not among the readable images. Pass the images that "
@@ -120,6 +157,7 @@ def _indices_of(
         if not alike:
             break
         found = alike
+    found = [index for index in found if index not in earlier] or found
     if len(different := {paths[index] for index in found}) > 1:
         raise InputError(
             f"{table} lists {path}, which could be {some_of(sorted(different), 3)}. Give more of "

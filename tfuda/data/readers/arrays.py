@@ -96,7 +96,7 @@ def _is_channels_first(shape: tuple[int, ...]) -> bool:
 
 def _unpack_images(path: Path, cache: Cache) -> RowFile:
     """An array inside a zip file can only be loaded whole, so it is copied out once."""
-    if not cache.image_limit:
+    if not cache.limit:
         # Nothing is to be kept, even by a process that is killed.
         copy = anonymous_file(cache.root)
         with zipfile.ZipFile(path) as archive, naming_a_full_disk(cache.root):

@@ -89,7 +89,8 @@ def match_classes(
     elif unknown:
         logger.warning(
             f"The target has classes that are unknown to the source: {some_of(unknown, 20)}. "
-            "Without --open_set, their images are given known classes, and are not scored."
+            "Without --open_set, or --new_classes for a --model, their images are given known "
+            "classes, and are not scored."
         )
     positions = {name: index for index, name in enumerate(class_names)}
     numbers = {name: positions[match] for name, match in matches.items()}

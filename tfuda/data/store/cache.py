@@ -3,14 +3,12 @@
 import contextlib
 import dataclasses
 import hashlib
+import io
 import logging
-import math
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import filelock
 
@@ -32,17 +30,16 @@ class Cache:
 
     Attributes:
         root: The folder.
-        image_limit: How many bytes all decoded images together may take.
+        limit: How many bytes it may hold.
     """
 
     root: Path
-    image_limit: float
+    limit: float
 
     @contextlib.contextmanager
     def entry(self, kind: str, *inputs: object) -> Iterator[Path]:
         """Yields an entry's folder, which no other process may use until the block ends."""
-        digest = hashlib.sha256(repr((FORMAT_VERSION, *inputs)).encode()).hexdigest()
-        folder = self.root / kind / digest[:32]
+        folder = self.folder_of(kind, *inputs)
         folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(folder / ".lock")
         try:
@@ -52,20 +49,18 @@ class Cache:
             lock.acquire()
         try:
             remove_partial_files(folder)
+            # Eviction goes by this date.
+            os.utime(folder)
             yield folder
         finally:
             lock.release()
 
-    def has_room_for_images(self, size: int) -> bool:
-        used = 0
-        for path in self.root.glob("images/*/*.npy"):
-            # Another run may rename its file meanwhile.
-            with contextlib.suppress(FileNotFoundError):
-                used += path.stat().st_size
-        return used + size <= self.image_limit and size < shutil.disk_usage(self.root).free / 2
+    def folder_of(self, kind: str, *inputs: object) -> Path:
+        digest = hashlib.sha256(repr((FORMAT_VERSION, *inputs)).encode()).hexdigest()
+        return self.root / kind / digest[:32]
 
 
-def anonymous_file(folder: Path) -> BinaryIO:
+def anonymous_file(folder: Path) -> io.BufferedRandom:
     """A file that the system deletes once it is closed, even by a killed process.
 
     On Windows, `tempfile` tries two billion names in a folder that it may not write in.
@@ -83,4 +78,7 @@ def anonymous_file(folder: Path) -> BinaryIO:
 
 
 def format_size(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e9 else f"{math.ceil(size / 1e6)} MB"
+    for unit, length in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if size >= 0.9995 * length:
+            return f"{size / length:,.{1 if size < 9.95 * length else 0}f} {unit}"
+    return f"{size:.0f} bytes"

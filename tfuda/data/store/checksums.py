@@ -8,6 +8,7 @@ from pathlib import Path
 from tfuda.files import staged
 
 BLOCK_BYTES = 1 << 20
+CHECKSUM_BYTES = 4
 # The CRC-32 of any bytes followed by their own little-endian CRC-32.
 _CRC_OF_INTACT_FILE = 0x2144DF1C
 
@@ -24,7 +25,7 @@ def writing_with_checksum(path: Path) -> Iterator[Callable[[bytes | memoryview],
 
     with staged(path) as partial, partial.open("wb") as file:
         yield write
-        file.write(checksum.to_bytes(4, "little"))
+        file.write(checksum.to_bytes(CHECKSUM_BYTES, "little"))
 
 
 def is_intact(path: Path) -> bool:

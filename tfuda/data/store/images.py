@@ -1,13 +1,9 @@
 """A domain's images: checked, decoded once, and in an order that depends on their pixels alone."""
 
-import contextlib
 import dataclasses
 import functools
 import hashlib
-import io
-import logging
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 import PIL
@@ -15,26 +11,22 @@ import tensorflow as tf
 
 from tfuda import progress
 from tfuda.data.readers.listing import Content, Listing
-from tfuda.data.store.cache import Cache, format_size
-from tfuda.data.store.checksums import is_intact, writing_with_checksum
+from tfuda.data.store.cache import Cache
 from tfuda.data.store.decode import (
     BadImageError,
     DeepFile,
     as_rgb,
     decode,
     decoding_pool,
-    is_channel_stack,
     quiet_pillow,
 )
-from tfuda.data.store.rows import RowFile, bytes_needed, writing_rows
+from tfuda.data.store.eviction import AS_LARGE_AS_IMAGES
+from tfuda.data.store.row_cache import KEY, CachedRows, RowKind
 from tfuda.errors import InputError
-from tfuda.training.resize import resize
+from tfuda.training.resize import ANTIALIASED, resize
 from tfuda.types import Reader
 
-logger = logging.getLogger(__name__)
-
 _CHUNK = 64
-_DIGEST = np.dtype("V16")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,7 +39,7 @@ class Images:
         read_rows: Gives rows of the store, as uint8 squares.
         row_digests: A hash of each row's pixels.
         problems: Why each of the listing's other images cannot be used, by path.
-        decode_row: Decodes a row's original again, as a uint8 square of a given side.
+        decode_row: Decodes a row's original again, as an antialiased square of a given side.
     """
 
     indices: np.ndarray
@@ -81,45 +73,64 @@ class Images:
         return dataclasses.replace(self, indices=self.indices[keep], rows=self.rows[keep])
 
 
-def load_images(listing: Listing, size: int, cache: Cache, name: str) -> Images:
-    """Reads every file, and decodes those that the cache has not seen."""
+def load_images(
+    listing: Listing, size: int, cache: Cache, name: str, method: str = ANTIALIASED
+) -> Images:
+    """Reads every file, and decodes those that the cache has not seen. `method` resizes them."""
     readable, file_digests, problems = _hash_files(listing, name)
     unique, first, rows = np.unique(file_digests, return_index=True, return_inverse=True)
 
-    def load_row(row: int, side: int = size) -> np.ndarray:
+    def load_row(row: int, side: int, method: str = ANTIALIASED) -> np.ndarray:
         index = readable[first[row]]
         content = listing.content(index)
         if _digest(content) != unique[row].tobytes():
             raise InputError(f"{listing.paths[index]} changed while it was in use. Run again.")
-        return load_image(content, side)
+        return load_image(content, side, method)
 
-    versions = PIL.__version__, tf.__version__
-    with cache.entry("images", hashlib.sha256(unique.data).hexdigest(), size, versions) as entry:
-        shape = (len(unique), size, size, 3)
-        store, row_digests, row_problems = _open_entry(entry, load_row, shape, cache, name)
+    shape, row_problems = (size, size, 3), {}
 
-    def stream(rows: np.ndarray) -> np.ndarray:
-        return np.stack([_load_or_black(load_row, size, row)[0] for row in rows])
+    def load_or_black(row: int) -> np.ndarray:
+        try:
+            return load_row(row, size, method)
+        except BadImageError as error:
+            row_problems[row] = str(error)
+            return np.zeros(shape, "uint8")
+
+    def decode_rows(rows: np.ndarray) -> np.ndarray:
+        with decoding_pool() as pool:
+            return np.stack([*pool.map(load_or_black, rows)])
+
+    def hash_rows(rows: np.ndarray) -> np.ndarray:
+        return np.array([_digest(pixels) for pixels in read_rows(rows)], KEY)
+
+    made_from, title = (size, method, PIL.__version__, tf.__version__), f"Decoding the {name}"
+    pixels = RowKind(AS_LARGE_AS_IMAGES, made_from, shape, "uint8", f"The {name}'s decoded images")
+    with quiet_pillow():
+        read_rows = CachedRows(cache, pixels, unique).fill(decode_rows, title, _CHUNK)
+        digests = CachedRows(cache, RowKind("digests", made_from, (), KEY, ""), unique)
+        row_digests = digests.fill(hash_rows, f"Hashing the {name}", _CHUNK)(np.arange(len(unique)))
+        # The cache holds a broken image as black, so decoding those again tells what is wrong.
+        for row in np.flatnonzero(row_digests == np.void(_digest(np.zeros(shape, "uint8")))):
+            load_or_black(row)
 
     is_bad = np.isin(rows, list(row_problems))
     for index, row in zip(readable[is_bad], rows[is_bad], strict=True):
         problems[listing.paths[index]] = row_problems[row]
     indices, rows = readable[~is_bad], rows[~is_bad]
     order = np.argsort(row_digests[rows], kind="stable")
-    read_rows = stream if store is None else store.__getitem__
     return Images(indices[order], rows[order], read_rows, row_digests, problems, load_row)
 
 
-def load_image(content: Content, size: int) -> np.ndarray:
+def load_image(content: Content, size: int, method: str = ANTIALIASED) -> np.ndarray:
     pixels = decode(content) if isinstance(content, bytes) else as_rgb(content)
-    return pixels if pixels.shape[:2] == (size, size) else _resizer(size)(pixels).numpy()
+    return pixels if pixels.shape[:2] == (size, size) else _resizer(size, method)(pixels).numpy()
 
 
 @functools.cache
-def _resizer(size: int) -> Callable[[np.ndarray], tf.Tensor]:
+def _resizer(size: int, method: str) -> Callable[[np.ndarray], tf.Tensor]:
     def on_the_cpu(image: tf.Tensor) -> tf.Tensor:
         with tf.device("CPU"):
-            return resize(image[None], (size, size))[0]
+            return resize(image[None], (size, size), method)[0]
 
     traced = tf.function(on_the_cpu, autograph=False)
     concrete = traced.get_concrete_function(tf.TensorSpec((None, None, 3), tf.uint8))
@@ -130,16 +141,15 @@ def _digest(content: Content) -> bytes:
     if isinstance(content, DeepFile):
         data = np.array(content.range, "float64").tobytes() + content
     elif isinstance(content, bytes):
-        # Older entries of the cache hold only the first page of such a file.
-        data = b"channels" + content if is_channel_stack(content) else content
+        data = content
     else:
         data = repr(content.shape).encode() + content.tobytes()
-    return hashlib.sha256(data).digest()[: _DIGEST.itemsize]
+    return hashlib.sha256(data).digest()[: KEY.itemsize]
 
 
 def _hash_files(listing: Listing, name: str) -> tuple[np.ndarray, np.ndarray, dict[str, str]]:
     """Hashes the contents, because a file can change and keep its size and date."""
-    digests = np.zeros(len(listing.paths), _DIGEST)
+    digests = np.zeros(len(listing.paths), KEY)
     is_readable = np.ones(len(listing.paths), bool)
     problems = {}
     with quiet_pillow():
@@ -151,69 +161,3 @@ def _hash_files(listing: Listing, name: str) -> tuple[np.ndarray, np.ndarray, di
                     is_readable[index] = False
                     problems[listing.paths[index]] = (error.strerror or "unreadable").lower()
     return np.flatnonzero(is_readable), digests[is_readable], problems
-
-
-def _open_entry(
-    entry: Path,
-    load_row: Callable[[int], np.ndarray],
-    shape: tuple[int, ...],
-    cache: Cache,
-    name: str,
-) -> tuple[RowFile | None, np.ndarray, dict[int, str]]:
-    """Returns the stored pixels unless they must stream, their hashes, and the broken rows."""
-    pixels_path, index_path = entry / "pixels.npy", entry / "index.npz"
-    store, index = RowFile.if_whole(pixels_path), _read_index(index_path)
-    if store is not None and index is not None:
-        return store, *index
-    if store is None:
-        # A damaged file must not count against the cache's limit.
-        pixels_path.unlink(missing_ok=True)
-    size = bytes_needed(shape, "uint8")
-    if fits := cache.has_room_for_images(size):
-        logger.info(f"The {name}'s decoded images will take {format_size(size)} in {cache.root}")
-    elif cache.image_limit:
-        logger.info(
-            f"The {name}'s decoded images would take {format_size(size)}, more than the disk or "
-            f"--cache_limit_gb leaves in {cache.root}, so they stream from their files."
-        )
-    if fits or index is None:
-        index = _decode_all(load_row, shape, pixels_path if fits else None, name)
-        (digests, problems), packed = index, io.BytesIO()
-        np.savez(packed, digests=digests, rows=list(problems), reasons=[*problems.values()])
-        with writing_with_checksum(index_path) as write:
-            write(packed.getvalue())
-    return RowFile(pixels_path) if fits else None, *index
-
-
-def _read_index(path: Path) -> tuple[np.ndarray, dict[int, str]] | None:
-    if not is_intact(path):
-        return None
-    with np.load(path) as index:
-        problems = zip(index["rows"].tolist(), index["reasons"].tolist(), strict=True)
-        return index["digests"], dict(problems)
-
-
-def _decode_all(
-    load_row: Callable[[int], np.ndarray], shape: tuple[int, ...], path: Path | None, name: str
-) -> tuple[np.ndarray, dict[int, str]]:
-    digests, problems = np.zeros(shape[0], _DIGEST), {}
-    load = functools.partial(_load_or_black, load_row, shape[1])
-    writer = writing_rows(path, shape, "uint8") if path else contextlib.nullcontext(len)
-    with writer as append, decoding_pool() as pool, quiet_pillow():
-        for chunk in progress.chunks(f"Decoding the {name}", shape[0], _CHUNK):
-            for row, (pixels, problem) in zip(chunk, pool.map(load, chunk), strict=True):
-                append(pixels)
-                digests[row] = _digest(pixels)
-                if problem:
-                    problems[row] = problem
-    return digests, problems
-
-
-def _load_or_black(
-    load_row: Callable[[int], np.ndarray], size: int, row: int
-) -> tuple[np.ndarray, str]:
-    """Returns the pixels and an empty string, or a black square and why the image is broken."""
-    try:
-        return load_row(row), ""
-    except BadImageError as error:
-        return np.zeros((size, size, 3), "uint8"), str(error)

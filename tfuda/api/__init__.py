@@ -1,0 +1,1 @@
+"""Whole runs from Python: `train`, `adapt`, and the `Run` that they leave."""
