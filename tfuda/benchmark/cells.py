@@ -13,7 +13,8 @@ from tfuda.backbones.inference import infer
 from tfuda.config.settings import Settings
 from tfuda.errors import InputError
 from tfuda.evaluation.accuracy import accuracy
-from tfuda.fitting.candidate import batch_size_for_inference
+from tfuda.evaluation.distance import a_distance
+from tfuda.fitting.candidate import Candidate, batch_size_for_inference
 from tfuda.fitting.recipe import Recipe
 from tfuda.methods import Method
 from tfuda.run import scoring
@@ -53,6 +54,7 @@ def finish_job(job: Job) -> None:
             "class_names": names,
             **scoring.accuracies(choice.model, job.key, job.settings.ten_crop),
             "scores": choice.model.scores,
+            **_feature_diagnostics(choice.model),
             **describe_choice(choice, job.plan, job.key),
             "curves": choice.model.curves,
             "seconds": round(time.perf_counter() - start, 1),
@@ -61,6 +63,17 @@ def finish_job(job: Job) -> None:
         write_predictions(folder.predictions, job.key.paths, names, choice.model.target)
         write_json(folder.metrics, result | job.identity)
         shutil.rmtree(folder.checkpoints)
+
+
+def _feature_diagnostics(model: Candidate) -> dict[str, float | None]:
+    """The papers' views of the trained features, on a sample of each domain."""
+    source, target = model.source.features, model.target.features
+    norms = {
+        f"{domain}_feature_norm": float(np.linalg.norm(features, axis=1).mean())
+        for domain, features in (("source", source), ("target", target))
+        if len(features)
+    }
+    return {"a_distance": a_distance(source, target), **norms}
 
 
 def _watch_accuracy(job: Job, method: Method, recipe: Recipe) -> Callable[[], dict[str, float]]:

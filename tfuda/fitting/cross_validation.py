@@ -1,6 +1,7 @@
 """What a candidate that learns the user's labels would answer without each of them."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,23 +12,30 @@ from tfuda.teachers.teacher import folds_of
 from tfuda.training.loop import DivergedError
 
 
+class CrossValidated(NamedTuple):
+    """For each distinct image whose label was learned, the class from a fit without that label.
+
+    The images of any fold that was not run have their labels.
+    """
+
+    classes: np.ndarray
+    is_complete: bool
+
+
 def cross_validate(
     stage: Stage, inputs: Inputs, options: FitOptions, may_win: Callable[[np.ndarray], bool]
-) -> np.ndarray | None:
-    """A class for each distinct image whose label it learned, from a fit without that label.
+) -> CrossValidated:
+    """Stops as soon as it would lose even with every further answer right, which saves fits.
 
     Args:
         may_win: Whether it would be chosen with these answers. Only the chief is asked.
-
-    Returns:
-        None as soon as it would lose even with every further answer right, which saves fits.
     """
     task, split, devices = inputs.task, inputs.task.split, options.devices
     labels = np.where(split.distinct_held_out, -1, task.judging_labels)
     answers = labels.copy()
     for number, hidden in enumerate(folds_of(labels), start=1):
         if not devices.from_chief(int(devices.is_chief and may_win(answers))):
-            return None
+            return CrossValidated(answers, is_complete=False)
         others = task.training_target_labels.copy()
         others[split.sample[np.isin(split.rows_of(split.sample), hidden)]] = -1
         answers[hidden] = -1
@@ -42,4 +50,4 @@ def cross_validate(
             continue
         if devices.is_chief:
             answers[hidden] = without.classes_of(split.distinct_positions[hidden])
-    return answers
+    return CrossValidated(answers, is_complete=True)

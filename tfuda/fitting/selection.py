@@ -116,12 +116,12 @@ def select(
     ground: Ground = measure
     allowed = [n for n in classes if n not in ruled_out]
     if vouched_for and agrees:
-        # A trusted teacher has seen far more images than have labels, so it decides a close call.
-        unbeaten = [
-            n for n in allowed if not any(beats(is_right[v], is_right[n]) for v in vouched_for)
-        ]
-        chosen = max(unbeaten or vouched_for, key=rank)
-        ground = "labels" if chosen in vouched_for else ground
+        # What labels say of a student is true of its teacher, who then judges all that it equals.
+        rivals = [n for n in vouched_for if not entries[n].is_taught]
+        unbeaten = [n for n in allowed if not any(beats(is_right[r], is_right[n]) for r in rivals)]
+        chosen = max(set(unbeaten) - {0}, key=rank)
+        is_best = is_right[chosen].sum() == max(is_right[n].sum() for n in allowed)
+        ground = "labels" if chosen in vouched_for and is_best else ground
     elif vouched_for:
         chosen, ground = max(vouched_for, key=lambda n: (is_right[n].sum(), rank(n))), "labels"
     elif len(evidence.labels) < constants.fewest_images and not evidence.has_outside_teacher:

@@ -10,7 +10,7 @@ import numpy as np
 from tfuda.backbones.foundation import FoundationModel
 from tfuda.backbones.inference import compiled, inference_batch_size
 from tfuda.fitting.candidate import Candidate
-from tfuda.fitting.cross_validation import cross_validate
+from tfuda.fitting.cross_validation import CrossValidated, cross_validate
 from tfuda.fitting.fit import FitOptions, fit
 from tfuda.fitting.inputs import Inputs
 from tfuda.fitting.network import has_statistics_to_adapt
@@ -39,7 +39,7 @@ class Choice:
         kept: The name of the stage whose model is the result.
         pseudo_labels: The teacher's, for the distinct images of the target's sample.
         minutes_needed: What the optional stages were expected to take, if that kept them out.
-        cross_validated: By stage, the answers of `cross_validate`.
+        cross_validated: By name, for the stages that train on the labels directly.
     """
 
     fitted: dict[str, Candidate] = dataclasses.field(default_factory=dict)
@@ -48,7 +48,7 @@ class Choice:
     selection: Selection | None = None
     pseudo_labels: PseudoLabels | None = None
     minutes_needed: float | None = None
-    cross_validated: dict[str, np.ndarray | None] = dataclasses.field(default_factory=dict)
+    cross_validated: dict[str, CrossValidated] = dataclasses.field(default_factory=dict)
 
     @property
     def model(self) -> Candidate:
@@ -161,7 +161,9 @@ def _with_best_start(recipe: Recipe, options: FitOptions, choice: Choice) -> Rec
 
 
 def _may_win(plan: Plan, inputs: Inputs, choice: Choice, number: int, answers: np.ndarray) -> bool:
-    known = choice.cross_validated | {choice.candidates[number].name: answers}
+    known = choice.cross_validated | {
+        choice.candidates[number].name: CrossValidated(answers, False)
+    }
     return (
         _select(plan, inputs, dataclasses.replace(choice, cross_validated=known)).chosen == number
     )
@@ -176,18 +178,13 @@ def _select(plan: Plan, inputs: Inputs, choice: Choice) -> Selection:
                 raise
             return None
 
-    def cross_validated(stage: Stage) -> np.ndarray | None:
-        """Where the folds have not all run, it counts as right on every label."""
-        answers = choice.cross_validated.get(stage.name)
-        is_open = stage.recipe.learns_target_labels and answers is None
-        return inputs.task.judging_labels if is_open else answers
-
+    answers = {name: found.classes for name, found in choice.cross_validated.items()}
     entries = [
         Entry(
             classes_of(stage),
             is_taught=stage.recipe.is_taught and not _abstains(plan, choice),
             is_requested=stage.is_requested,
-            cross_validated=cross_validated(stage),
+            cross_validated=answers.get(stage.name),
         )
         for stage in choice.candidates
     ]

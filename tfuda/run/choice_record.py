@@ -87,7 +87,7 @@ def _candidate(choice: Choice, number: int, key: AnswerKey) -> dict[str, Any]:
     assert selection
     recipe, inputs = stage.recipe, choice.model.inputs
     is_judged = (
-        not recipe.learns_target_labels or choice.cross_validated.get(stage.name) is not None
+        stage.name not in choice.cross_validated or choice.cross_validated[stage.name].is_complete
     )
     row: dict[str, Any] = {
         "method": recipe.method,
