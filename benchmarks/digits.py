@@ -1,8 +1,8 @@
-"""TransNorm against BN on digits: adapted on the training splits, scored on the target's test split.
+"""TransNorm against BN on digits: adapted on the training splits, and scored on a test split.
 
 Usage: python -m benchmarks.digits DIGITS_FOLDER [--seeds=0,1,2] [--SETTING=VALUE ...]
 
-The settings are those of `recipes/mnist_usps.flags`. An interval is Student's, at 95%, over the seeds.
+The settings are those of `recipes/mnist_usps.flags`. Intervals are Student's 95%, over the seeds.
 """
 
 import argparse

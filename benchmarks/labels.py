@@ -86,13 +86,9 @@ class Setting:
             write_table(table, ANSWERS_HEADER, [(key.paths[i], names[key.labels[i]]) for i in rows])
             given = self.settings | {"target_labels": table, "seed": seed}
             choice = loaded(given, scratch, loader=self.loader).train()
-        tried = (
-            f"{name or 'adapted'} {report(c.target.classes)}" for name, c in choice.fitted.items()
-        )
-        print(
-            f"  {len(rows)} labels, seed {seed}: {', '.join(tried)}; kept {choice.kept or 'adapted'}",
-            flush=True,
-        )
+        kept, label = choice.model.recipe.method, f"{len(rows)} labels, seed {seed}"
+        tried = (f"{c.recipe.method} {report(c.target.classes)}" for c in choice.fitted.values())
+        print(f"  {label}: {', '.join(tried)}; kept {kept}", flush=True)
         return choice.model.target.classes
 
 

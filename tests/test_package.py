@@ -2,6 +2,7 @@ import doctest
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 from shutil import copytree, ignore_patterns
 
@@ -63,6 +64,13 @@ def test_a_public_class_has_an_example_that_runs(name, finished_run):
     example = doctest.DocTestParser().get_doctest(getattr(tfuda, name).__doc__, names, name, "", 0)
     failed, attempted = doctest.DocTestRunner().run(example)
     assert attempted and not failed
+
+
+def test_no_package_holds_over_a_fifth_of_the_source():
+    lines = Counter()
+    for path in (ROOT / "tfuda").rglob("*.py"):
+        lines[path.relative_to(ROOT).parts[1]] += len(path.read_bytes().splitlines())
+    assert [name for name, count in lines.items() if count > lines.total() / 5] == []
 
 
 @pytest.mark.slow

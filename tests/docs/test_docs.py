@@ -5,6 +5,7 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
 from pathlib import Path
 
 import keras
@@ -58,6 +59,20 @@ def test_the_guide(users_files, tfuda_command):
     assert labels == {f"mug_{index}": in_training[f"mug_{index}"] for index in range(8)}
     assert Path("runs/shop/report.html").exists()
     assert Path("saved_models/production/1/saved_model.pb").exists()
+
+
+@pytest.mark.parametrize(
+    ("status", "deployed", "last"),
+    [(0, "runs/w2", "export"), (4, "runs/w1", "evaluate"), (1, "runs/w1", "evaluate")],
+)
+def test_the_weekly_script_ships_only_what_passes(status, deployed, last):
+    """A stand-in records its commands, which `test_weekly_update.py` runs for real."""
+    Path("deployed.txt").write_text("runs/w1\n")
+    stand_in = f'tfuda() {{ echo "$@" >> calls; [ "$1" != evaluate ] || return {status}; }}\n'
+    (script,) = blocks("docs/guide.md", "bash")
+    done = subprocess.run(["bash", "-c", stand_in + script, "weekly", "data/w2"], check=False)
+    assert done.returncode == (status == 1) and Path("deployed.txt").read_text() == f"{deployed}\n"
+    assert Path("calls").read_text().splitlines()[-1].startswith(last)
 
 
 @pytest.mark.parametrize(("number", "runtime"), [(0, "ai_edge_litert"), (1, "onnxruntime")])

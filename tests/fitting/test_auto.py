@@ -107,8 +107,19 @@ def test_a_teacher_overrules_a_misleading_source_and_target_labels_steer_nothing
     rows = read_table(Path(result["output_dir"], "predictions.csv"))
     assert [row["teacher_label"] for row in rows] == labels.tolist()
     assert [row["held_out"] for row in rows].count("true") == round(0.15 * 90)
+    assert result["selection"]["candidates"][0]["scores"] == result["baseline"]["scores"]
     blind = tfuda.train(target=images, **given, max_minutes=0)
     assert read_table(Path(blind["output_dir"], "predictions.csv")) == rows
+
+    # The spot check covers all the held-out disagreements, so it finds the very gain.
+    checked = blind.verify(
+        {row["path"]: labels[int(row["path"][7:])] for row in blind["spot_check"]}
+    )
+    assert checked["held_out"]["gain"] == pytest.approx(result["measured"]["held_out"]["gain"])
+
+    # The candidate before it leaves no trace in the winner.
+    alone = tfuda.train(target=images, **given, method="self_training", target_holdout=0.15)
+    assert read_table(alone.path / "predictions.csv") == rows
 
 
 def test_class_names_alone_teach_a_head_and_the_users_model(teacher, monkeypatch):

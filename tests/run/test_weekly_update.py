@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import subprocess
 import zipfile
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import tfuda
+from tests.docs.test_docs import blocks
 from tests.helpers import CLASSES, noisy_image, read_table, save_image
 from tfuda.run.tables import write_table
 
@@ -163,3 +165,19 @@ def test_a_rivals_file_whose_classes_are_in_another_order_cannot_pass_a_model(he
         run.evaluate("check", against=model)
     figures = run.evaluate("check", against=model, class_names=["pen", "mug", "bike"])
     assert figures["new"]["baseline_accuracy"] == 0.75
+
+
+def test_the_commands_of_the_guides_script_update_gate_and_export(here, tfuda_command, no_report):
+    shutil.copytree("week2", "w2/images")
+    write_week("w2/check", 9, count=36)
+    write_labels("w2/labels.csv", "w2/images", ["lamp"], 1)
+    Path("deployed.txt").write_text("one")
+    recorder = 'tfuda() { echo "$@" >> calls; }\n'
+    subprocess.run(
+        ["bash", "-c", recorder + blocks("docs/guide.md", "bash")[0], "", "w2"], check=True
+    )
+    for name, *flags in map(str.split, Path("calls").read_text().splitlines()):
+        status, output = tfuda_command(name, *flags, *["--steps=3"] * (name == "train"))
+        assert status == 0, output
+    assert json.loads(Path("w2/gate.json").read_text())["gate"]["passed"]
+    assert Path("saved_models/production/1/saved_model.pb").exists()

@@ -5,13 +5,13 @@ import tensorflow as tf
 
 import tfuda
 from tests.helpers import WITH_SOURCE, paired_batch, suited_to, tiny_backbone
+from tfuda.config.defaults import SUPERVISED
 from tfuda.methods import METHODS
 
-CASES = [(name, "transnorm") for name in WITH_SOURCE if name != "source_only"]
+CASES = [(name, "transnorm") for name in WITH_SOURCE if name not in SUPERVISED]
 CASES += [("source_only", "bn"), ("cdan", "bn")]
 # Workers gather as replicas do, so one case for each kind of batch and norm is enough for them.
-# The number is `steps_per_execution`.
-ON_WORKERS = [("cdan", "bn", 1), ("self_training", "transnorm", 5)]
+ON_WORKERS = [("cdan", "bn"), ("self_training", "transnorm"), ("mcc", "transnorm")]
 
 
 def ten_steps(strategy, name, norm, optimizer=lambda: None, **compile_arguments):
@@ -36,8 +36,6 @@ def ten_steps(strategy, name, norm, optimizer=lambda: None, **compile_arguments)
 
 def as_worker(path):
     cluster = tf.distribute.MultiWorkerMirroredStrategy()
-    results = {
-        f"{name}-{norm}": ten_steps(cluster, name, norm, steps_per_execution=steps)
-        for name, norm, steps in ON_WORKERS
-    }
+    results = {f"{name}-{norm}": ten_steps(cluster, name, norm) for name, norm in ON_WORKERS}
+    results["several-steps-a-call"] = ten_steps(cluster, "mcc", "transnorm", steps_per_execution=5)
     np.savez(path, **results)

@@ -44,8 +44,9 @@ def test_two_worker_processes_equal_one_device():
     for index, worker in enumerate(workers):
         worker.finish()
         results = dict(np.load(f"{index}.npz"))
-        for name, norm, _ in ON_WORKERS:
+        for name, norm in ON_WORKERS:
             assert_allclose(results[f"{name}-{norm}"], on_one_device(name, norm), atol=1e-4)
+        assert_allclose(results["several-steps-a-call"], results["mcc-transnorm"], atol=1e-6)
 
 
 def test_clipping_sees_the_whole_gradient_and_several_steps_fit_in_a_call(mirrored):

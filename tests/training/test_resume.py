@@ -11,7 +11,6 @@ import tfuda
 from tests import helpers
 from tests.helpers import TINY_FLAGS, TINY_RUN
 from tests.training.processes import Process, train
-from tfuda.training.checkpoints import Checkpoint, load_checkpoint, save_checkpoint
 from tfuda.training.curves import CurveWriter
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -94,7 +93,7 @@ def test_ctrl_c_and_sigterm_save_first(
     workspace, uninterrupted, monkeypatch, tfuda_command, caplog, no_export
 ):
     interrupt(monkeypatch, tfuda_command, signal.SIGINT, 3)
-    with pytest.raises(ValueError, match="--seed was 0, is 1"):
+    with pytest.raises(ValueError, match="`seed` was 0, is 1"):
         tfuda.train(**RUN, output_dir="run", seed=1)
     interrupt(monkeypatch, tfuda_command, signal.SIGTERM, 9)
     tfuda.train(**RUN, output_dir="run")
@@ -121,34 +120,26 @@ def flip_a_bit(path):
     path.write_bytes(data)
 
 
+@pytest.mark.parametrize("damage", [flip_a_bit, lambda path: os.truncate(path, 1000)])
 def test_a_damaged_checkpoint_falls_back(
-    workspace, uninterrupted, monkeypatch, tfuda_command, caplog, no_export
+    workspace, uninterrupted, monkeypatch, tfuda_command, caplog, no_export, damage
 ):
     interrupt(monkeypatch, tfuda_command, signal.SIGINT, 6)
-    flip_a_bit(Path("run/checkpoints/step-000000006.npz"))
+    damage(Path("run/checkpoints/step-000000006.npz"))
     tfuda.train(**RUN, output_dir="run")
     assert "step-000000006.npz is damaged" in caplog.text
     assert "resuming from step 4" in caplog.text
     assert_equal(final_state("run"), uninterrupted)
 
 
-def test_a_checkpoint_that_is_cut_short_falls_back(tmp_path, caplog):
-    older, newer = (Checkpoint(n, [helpers.normal(500, seed=n)], {"step": [n]}) for n in (4, 6))
-    for checkpoint in (older, newer):
-        save_checkpoint(tmp_path, checkpoint)
-    os.truncate("step-000000006.npz", 1000)
-    assert_equal(load_checkpoint(tmp_path, older.values), older)
-    assert "step-000000006.npz is damaged" in caplog.text
-
-
-def test_mirrored_half_precision_resumes_exactly(workspace, monkeypatch, tfuda_command, no_export):
+def test_mirrored_half_precision_resumes_exactly(workspace, tfuda_command, no_export):
     flags = ["--strategy=mirrored", "--precision=mixed_float16"]
-    interrupt(monkeypatch, tfuda_command, signal.SIGINT, 12, *flags)
-    direct = final_variables("run")
+    assert tfuda_command("train", *FLAGS, *flags, "--output_dir=direct")[0] == 0
+    shutil.copytree("direct/checkpoints", "run/checkpoints")
     Path("run/checkpoints/step-000000012.npz").unlink()
     status, output = tfuda_command("train", *FLAGS, *flags, "--output_dir=run")
     assert status == 0 and "resuming from step 8" in output
-    assert_equal(final_variables("run"), direct)
+    assert_equal(final_state("run"), final_state("direct"))
 
 
 @pytest.mark.slow

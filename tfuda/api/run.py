@@ -188,7 +188,7 @@ def _checked(request: type, given: Mapping[str, Any]) -> dict[str, Any]:
 @contextlib.contextmanager
 def _as_table(labels: Any, images: Any) -> Iterator[str | None]:
     if isinstance(labels, Place | None):
-        yield labels and os.fspath(labels)
+        yield None if labels is None else os.fspath(labels)
         return
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "labels.csv")

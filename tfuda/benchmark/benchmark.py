@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 from tfuda.benchmark.cells import finish_job, prepare_job
 from tfuda.benchmark.grid import Cell, Grid, cells_of
+from tfuda.benchmark.plots import plot_accuracy, plot_features
 from tfuda.benchmark.published import Published, data_set_of, published
 from tfuda.benchmark.tables import (
     Entry,
     check_no_foreign_files,
-    write_plot,
     write_tables,
 )
 from tfuda.config.settings import Settings
@@ -68,7 +68,8 @@ def run_benchmark(grid: Grid, given: Mapping[str, Any], from_flagfile: Collectio
         gc.collect()
     tables = write_tables(folder, entries, metric)
     if any(entry.result for entry in entries):
-        write_plot(folder / "accuracy.png", entries)
+        plot_accuracy(folder / "accuracy.png", entries)
+        plot_features(folder / "features.png", entries)
     return Outcome(tables, folder, failures)
 
 

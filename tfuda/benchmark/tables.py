@@ -1,6 +1,5 @@
-"""A benchmark's results as Markdown, as CSV and as a plot. All accuracies are in percent."""
+"""A benchmark's results as Markdown and as CSV. All accuracies are in percent."""
 
-import math
 import re
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tfuda.benchmark.cells import WATCHED_ACCURACY
 from tfuda.benchmark.grid import METRICS, Role
 from tfuda.benchmark.published import Published
 from tfuda.errors import InputError
@@ -67,7 +65,14 @@ def check_no_foreign_files(folder: Path) -> None:
     summary = folder / "results.csv"
     if summary.is_file() and read_text(summary).startswith(",".join(_SUMMARY_COLUMNS)):
         return
-    for name in ("results.csv", "results.md", "runs.csv", "gaps.csv", "accuracy.png"):
+    for name in (
+        "results.csv",
+        "results.md",
+        "runs.csv",
+        "gaps.csv",
+        "accuracy.png",
+        "features.png",
+    ):
         if (folder / name).exists():
             raise InputError(f"{folder / name} is in the way. Pass another --output_dir.")
 
@@ -75,7 +80,7 @@ def check_no_foreign_files(folder: Path) -> None:
 def write_tables(folder: Path, entries: Sequence[Entry], metric: str) -> str:
     """Writes `results.md`, `results.csv`, `runs.csv` and perhaps `gaps.csv`; returns the first."""
     rows = {
-        label: _figures(row, metric) for label, row in _grouped(entries, lambda e: e.label).items()
+        label: _figures(row, metric) for label, row in grouped(entries, lambda e: e.label).items()
     }
     columns = list(next(iter(rows.values())))
     caption = f"{_METRIC_NAMES[metric]} in percent, at the last step."
@@ -112,39 +117,8 @@ def write_tables(folder: Path, entries: Sequence[Entry], metric: str) -> str:
     return text
 
 
-def write_plot(path: Path, entries: Sequence[Entry]) -> None:
-    """Accuracy against steps: a panel for each task, and a line for each row's mean over seeds."""
-    import matplotlib
-    from matplotlib.figure import Figure as Plot
-
-    from tfuda.report.figures import STYLE
-
-    labels = list(_grouped(entries, lambda entry: entry.label))
-    colours = dict(zip(labels, _palette(len(labels)), strict=True))
-    tasks = _grouped((entry for entry in entries if entry.result), lambda entry: entry.task)
-    across = min(len(tasks), 3)
-    down = math.ceil(len(tasks) / across)
-    with matplotlib.rc_context(STYLE):
-        size = 3.6 * across + 3, max(3 * down + 0.4, 0.22 * len(labels))
-        plot = Plot(size, layout="constrained")
-        lines = {}
-        for index, (task, runs) in enumerate(tasks.items(), start=1):
-            axes = plot.add_subplot(down, across, index, title=task, xlabel="step", ylabel="%")
-            for label, seeds in _grouped(runs, lambda entry: entry.label).items():
-                curves = [entry.result["curves"] for entry in seeds if entry.result]
-                # A user's model that was left untrained has none.
-                if not (curves := list(filter(None, curves))):
-                    continue
-                mean = 100 * np.mean([each[WATCHED_ACCURACY] for each in curves], axis=0)
-                (lines[label],) = axes.plot(curves[0]["step"], mean, ".-", color=colours[label])
-        plot.suptitle("Accuracy on a sample of the target (uses its labels)", x=0.01, ha="left")
-        plot.legend(lines.values(), lines.keys(), loc="outside right center")
-        with staged(path) as partial:
-            plot.savefig(partial, dpi=110)
-
-
 def _figures(row: Sequence[Entry], metric: str) -> dict[str, Figure]:
-    tasks = _grouped(row, lambda entry: entry.task)
+    tasks = grouped(row, lambda entry: entry.task)
     figures = {task: _figure(runs, metric, runs[0].paper.figure) for task, runs in tasks.items()}
     if len(tasks) > 1:
         papers = [figure.paper for figure in figures.values() if figure.paper is not None]
@@ -156,7 +130,7 @@ def _figures(row: Sequence[Entry], metric: str) -> dict[str, Figure]:
 
 
 def _figure(entries: Sequence[Entry], metric: str, paper: float | None) -> Figure:
-    seeds = _grouped(entries, lambda entry: entry.seed).values()
+    seeds = grouped(entries, lambda entry: entry.seed).values()
     if not all(entry.result and entry.result.get(metric) is not None for entry in entries):
         return Figure(None, None, len(seeds), paper)
     means = [100 * np.mean([e.result[metric] for e in runs if e.result]) for runs in seeds]
@@ -166,7 +140,7 @@ def _figure(entries: Sequence[Entry], metric: str, paper: float | None) -> Figur
 
 def _gaps(entries: Sequence[Entry], metric: str) -> list[tuple[str, str, float, float, float]]:
     """Section 3.6 of Xu et al. (ICCV 2019)."""
-    groups = _grouped(entries, lambda entry: (entry.row, entry.task, entry.role))
+    groups = grouped(entries, lambda entry: (entry.row, entry.task, entry.role))
     means = {key: _figure(runs, metric, None).mean for key, runs in groups.items()}
     gaps = []
     for row, task, role in means:
@@ -196,7 +170,7 @@ def _run_rows(entries: Sequence[Entry]) -> Iterable[list[str | float | None]]:
             ]
 
 
-def _grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> dict[Key, list[Entry]]:
+def grouped(entries: Iterable[Entry], key: Callable[[Entry], Key]) -> dict[Key, list[Entry]]:
     groups: dict[Key, list[Entry]] = {}
     for entry in entries:
         groups.setdefault(key(entry), []).append(entry)
@@ -214,11 +188,3 @@ def _markdown(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
         return f"| {' | '.join(' '.join(cell.split()) for cell in escaped)} |\n"
 
     return line(header) + "|---" * len(header) + "|\n" + "".join(map(line, rows))
-
-
-def _palette(count: int) -> np.ndarray:
-    import matplotlib
-
-    maps = ["tab10"] if count <= 10 else ["tab20", "tab20b", "tab20c"]
-    colours = np.concatenate([matplotlib.colormaps[name](range(20)) for name in maps])
-    return colours[np.arange(count) % len(colours)]

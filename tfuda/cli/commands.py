@@ -132,7 +132,7 @@ def _report(given: dict[str, Any], from_flagfile: set[str]) -> None:
 def _benchmark(given: dict[str, Any], from_flagfile: set[str]) -> None:
     grid = Grid(**{name: given.pop(name, None) for name in fields_of(Grid)})
     tables, folder, failures = run_benchmark(grid, given, from_flagfile)
-    print(printable(f"{tables}\nTables and plot: {folder}"))
+    print(printable(f"{tables}\nTables and plots: {folder}"))
     if failures:
         raise InputError("\n  ".join(["Some runs did not finish:", *failures]))
 

@@ -32,14 +32,18 @@ def gate(measured: Figures | None, per_class: Mapping[str, Figures], floors: Flo
 
 def _gain_check(measured: Figures | None, floor: float) -> Figures:
     wins, losses = (measured[k] / measured["images"] if measured else 0 for k in ("wins", "losses"))
-    found = (measured["gain"], measured["gain_interval"][0]) if measured else (None, None)
-    return _check("gain", None, floor, *found, lambda count: paired_gain(wins, losses, count).low)
+    gain, low = (measured["gain"], measured["gain_interval"][0]) if measured else (None, None)
+    return _check(
+        "gain", None, floor, gain, low, lambda count: paired_gain(wins, losses, count).low
+    )
 
 
 def _accuracy_check(measured: Figures | None, floor: float, name: str | None) -> Figures:
     share = measured["accuracy"] if measured else 1.0
-    found = (share, measured["interval"][0]) if measured else (None, None)
-    return _check("accuracy", name, floor, *found, lambda count: estimate_share(share, count).low)
+    estimate, low = (share, measured["interval"][0]) if measured else (None, None)
+    return _check(
+        "accuracy", name, floor, estimate, low, lambda count: estimate_share(share, count).low
+    )
 
 
 def _check(

@@ -40,7 +40,7 @@ def with_target_labels(
     copies = np.unique(task.target.digests, return_inverse=True)[1]
     by_copy, brought = np.full(len(copies), -1, "int32"), np.flatnonzero(task.is_earlier)
     outputs = dict(enumerate(earlier.classes if earlier else (), task.earlier_start or 0))
-    for position in brought:
+    for position in brought.tolist():
         output = outputs[task.target.indices[position]]
         by_copy[copies[position]] = numbers[None] if output is None else output
     answers = Answers()

@@ -48,7 +48,7 @@ def prior_of(
         return agreement(probabilities.argmax(axis=1), space.neighbours, adapted)
 
     if len(weights):
-        has_examples = weights.any(axis=0) | known.any(axis=0)
+        has_examples = np.vstack([weights, known]).sum(axis=0) > 0
         priors.append(_Prior(prototype_probabilities(space, weights, known), 1.0, has_examples))
     if (outputs := encoding.outputs) is not None:
         padded = np.pad(outputs, ((0, 0), (0, len(classes) - outputs.shape[1])))
@@ -64,7 +64,7 @@ def prior_of(
         # The other priors' guesses stand in for the source, so that labels can have prototypes.
         guesses = likeliest(_mixed(priors) * (adapted & ~known.any(axis=1))[:, None])
         labelled = prototype_probabilities(space, weights, known, summing_to_one(guesses))
-        priors.append(_Prior(labelled, 1.0, guesses.any(axis=0) | known.any(axis=0)))
+        priors.append(_Prior(labelled, 1.0, (guesses + known).sum(axis=0) > 0))
     return _mixed(priors)
 
 

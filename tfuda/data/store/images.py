@@ -111,7 +111,7 @@ def load_images(
         row_digests = digests.fill(hash_rows, f"Hashing the {name}", _CHUNK)(np.arange(len(unique)))
         # The cache holds a broken image as black, so decoding those again tells what is wrong.
         for row in np.flatnonzero(row_digests == np.void(_digest(np.zeros(shape, "uint8")))):
-            load_or_black(row)
+            load_or_black(int(row))
 
     is_bad = np.isin(rows, list(row_problems))
     for index, row in zip(readable[is_bad], rows[is_bad], strict=True):
