@@ -23,6 +23,9 @@ from tfuda.methods import METHODS  # noqa: E402
 # Tracing makes many objects, and each collection would walk through all of TensorFlow's.
 gc.freeze()
 gc.set_threshold(50_000)
+# It wraps each call of a layer, and a failing test is easier to read without it.
+keras.config.disable_traceback_filtering()
+tf.debugging.disable_traceback_filtering()
 tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
@@ -31,6 +34,17 @@ hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("quick")
+
+
+# These depend on TensorFlow's graph optimizer, or compare exactly with a process that uses it.
+OPTIMIZED = ("backbones", "export", "layers", "release", "training/test_resume.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Optimizing a tiny network's graph takes longer than running it."""
+    is_needed = item.nodeid.removeprefix("tests/").startswith(OPTIMIZED)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_needed})
 
 
 @pytest.fixture(autouse=True, scope="session")
@@ -111,6 +125,12 @@ def finished_run(originals, tmp_path_factory):
 def no_report(monkeypatch):
     """Saves the seconds that drawing takes, in tests that are about something else."""
     monkeypatch.setattr("tfuda.report.run_page.write_report", lambda *arguments: None)
+
+
+@pytest.fixture
+def no_export(monkeypatch):
+    """Likewise for the SavedModel."""
+    helpers.skip_export(monkeypatch)
 
 
 @pytest.fixture

@@ -128,6 +128,10 @@ def entropy(logits):
     return -np.sum(softmax(logits) * np.log(softmax(logits)), axis=-1)
 
 
+def skip_export(patch):
+    patch.setattr("tfuda.run.publish.add_version", lambda *arguments, **_: "saved_models/1")
+
+
 def read_table(path):
     with open(path, encoding="utf-8", newline="") as file:
         return list(csv.DictReader(file))

@@ -99,7 +99,7 @@ def write_imageclef():
 
 def write_arrays():
     Path("data").mkdir()
-    for seed, name in enumerate(("mnist_train", "usps_test", "mnist_m_test")):
+    for seed, name in enumerate(("mnist_train", "usps_train", "mnist_m_test")):
         images = np.stack([noisy_image(128, [seed, label]) for label in range(10)])
         np.savez(
             f"data/{name}.npz", images=images if seed == 2 else images[..., 0], labels=range(10)
@@ -155,6 +155,7 @@ def test_each_recipe_on_a_tiny_copy_of_its_data_set(recipe, originals, tfuda_com
         "--steps=2",
         "--batch_size=4",
     ]
+    small += ["--train_from=conv2d"] if "--train_from" in recipe.read_text() else []
     status, output = tfuda_command("benchmark", *flags, *small)
     assert status == 0, output
     (result,) = results().values()

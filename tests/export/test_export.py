@@ -20,11 +20,10 @@ from tensorflow_serving.apis import predict_pb2, prediction_log_pb2
 
 import tfuda
 from tests import helpers
+from tests.backbones.test_registry import OUTPUTS, write_weights
 from tests.helpers import noisy_image, read_table, tiny_backbone
 from tfuda.data.store.decode import decode
 from tfuda.data.store.images import load_image
-from tfuda.run.folder import RunFolder
-from tfuda.run.stored_classifier import read_classifier
 
 SERVING_README = (helpers.ROOT / "saved_models/README.md").read_text("utf-8")
 
@@ -103,13 +102,16 @@ def test_other_architectures_go_from_training_to_a_bare_session(
 
 @pytest.mark.slow
 def test_a_fine_tuned_dinov2_is_served_with_its_position_embeddings(workspace, no_report):
-    given = {"backbone": "hf://facebook/dinov2-small", "image_size": 28, "steps": 2}
+    shapes = json.loads(OUTPUTS["dinov2 shapes"].tobytes())
+    one_block = write_weights("dinov2", [key for key in shapes if re.search(r"layer\.[1-9]", key)])
+    given = {"backbone": "hf://facebook/dinov2-small", "weights": one_block}
+    given |= {"image_size": 28, "steps": 2}
     given |= {"freeze_backbone": False, "warm_start": False, "backbone_rate": 1.0}
     result = tfuda.train(**helpers.TINY_RUN | given | {"method": "source_only", "augment": "none"})
-    with np.load(next(Path(result["output_dir"]).glob("checkpoints/step-*.npz"))) as checkpoint:
-        trained = next(array for array in checkpoint.values() if array.shape == (5, 384))
-    model = read_classifier(RunFolder(result["output_dir"]), []).stored
-    assert_allclose(next(w for w in model.weights if w.shape == (5, 384)), trained, atol=1e-6)
+    (positions,) = (w for w in result.model.weights if w.path.startswith("positions"))
+    with np.load(next(result.path.glob("checkpoints/step-*.npz"))) as checkpoint:
+        trained = next(array for array in checkpoint.values() if array.shape == positions.shape)
+    assert_allclose(positions, trained, atol=1e-6)
     assert_a_session_gives_the_predictions(result)
 
 
@@ -155,7 +157,7 @@ def test_jpeg_and_png_of_any_size_and_kind_are_seen_as_in_training(finished_run,
     files += [encoded(picture.quantize(16), "PNG")]
     files += [encoded(picture.convert("CMYK"), "JPEG"), encoded(picture, "JPEG", progressive=True)]
     model = keras.saving.load_model(finished_run / "model.keras")
-    expected = model(np.stack([load_image(file, 16) for file in files]))
+    expected = model(np.stack([load_image(file, 16, "bilinear") for file in files]))
     answer = served.signatures["serving_default"](tf.constant(files))
     assert_allclose(answer["probabilities"], expected, atol=1e-5)
     assert_allclose(model(decode(files[0])[None]), expected[:1], atol=1e-5)

@@ -92,7 +92,10 @@ def test_int8_calibrates_on_the_target_and_asks_for_it_once_it_has_moved(
 ):
     pytest.importorskip("onnxruntime")
     tfuda.train(**TINY_RUN, output_dir="run")
-    target = {load_image(path.read_bytes(), 16).tobytes() for path in Path("target").glob("*/*")}
+    target = {
+        load_image(path.read_bytes(), 16, "bilinear").tobytes()
+        for path in Path("target").glob("*/*")
+    }
     seen = []
     monkeypatch.setattr("tfuda.export.onnx._quantize", lambda path, images, _: seen.extend(images))
     command = ["export", "--run=run", "--format=onnx"]
@@ -112,7 +115,7 @@ def test_agreement_is_measured_only_on_images_that_the_model_never_trained_on(
     pytest.importorskip("onnxruntime")
     compared = set()
 
-    def write(servable, export_dir, format, images, calibration):
+    def write(servable, export_dir, format, images, calibration, resize):
         compared.clear()
         compared.update(image.tobytes() for image in images)
         return Written(Path("run/model.keras"), 0.75, 0)
@@ -121,7 +124,7 @@ def test_agreement_is_measured_only_on_images_that_the_model_never_trained_on(
         return tfuda_command("export", "--run=run", "--format=onnx", *flags)[1]
 
     def pixels(paths):
-        return {load_image(Path(path).read_bytes(), 16).tobytes() for path in paths}
+        return {load_image(Path(path).read_bytes(), 16, "bilinear").tobytes() for path in paths}
 
     monkeypatch.setattr("tfuda.inference.export.write_portable", write)
     monkeypatch.setattr("tfuda.inference.export.as_servable", lambda *arguments: None)

@@ -21,7 +21,7 @@ from tfuda.run.planning import plan_of
 AUTO = {name: value for name, value in TINY_RUN.items() if name != "method"}
 NAMES = ["blue", "green", "red"]
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "no_export")
 
 
 def plan(size=16, **given):

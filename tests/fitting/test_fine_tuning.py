@@ -12,7 +12,7 @@ from tfuda.run.folder import RunFolder
 from tfuda.run.stored_classifier import read_classifier
 from tfuda.surgery.graph import all_layers
 
-pytestmark = pytest.mark.usefixtures("no_report")
+pytestmark = pytest.mark.usefixtures("no_report", "no_export")
 
 
 def stripes(seed, tinted=False):
@@ -78,7 +78,8 @@ def test_training_from_a_layer_leaves_those_before_it(pretrained, settings):
     assert_allclose(after["early_conv"], before["early_conv"], rtol=0)
     assert np.abs(after["late_conv"] - before["late_conv"]).max() > 1e-5
     assert served_accuracy(result) == result["target_accuracy"]
-    assert len(list(Path(".cache").glob("tfuda/images/*/features.npy"))) == 2 * (not settings)
+    # Beside the pixels, the cache holds the activations unless they are augmented.
+    assert len(list(Path(".cache").glob("tfuda/images/*"))) == 1 + (not settings)
 
 
 @pytest.mark.parametrize("rate", [30.0, 1e30], ids=["ruined", "diverged"])

@@ -13,7 +13,7 @@ from tfuda.surgery.graph import all_layers, contains
 
 def make(name, **arguments):
     backbone = tiny_backbone(dropout=0.3)
-    if name != "source_only":
+    if name not in ("source_only", "fine_tuning"):
         backbone = tfuda.replace_batchnorm(backbone)
     return METHODS[name](backbone, 3, bottleneck_units=8, **arguments)
 

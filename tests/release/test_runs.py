@@ -59,12 +59,6 @@ def succeed(tfuda_command):
     return run
 
 
-@pytest.fixture
-def no_export(monkeypatch):
-    """Saves the seconds that exporting takes, in tests that are about something else."""
-    monkeypatch.setattr("tfuda.run.publish.add_version", lambda *arguments, **_: "saved_models/1")
-
-
 @pytest.fixture(autouse=True)
 def real_default_steps(request, monkeypatch):
     """That run's command leaves --steps open, and the suite shortens their default."""

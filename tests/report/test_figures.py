@@ -25,7 +25,7 @@ from tfuda.run.tables import write_table
 from tfuda.teachers import CONSTANTS
 
 QUICK = {"steps": 40, "batch_size": 8, "target_holdout": 0.4}
-NEW_HEAD = QUICK | {"backbone": "tiny.keras", "bottleneck_units": 8}
+NEW_HEAD = QUICK | {"backbone": "tiny.keras", "bottleneck_units": 8, "resize": "antialiased"}
 
 
 @pytest.fixture(scope="module")

@@ -35,8 +35,8 @@ def test_an_interrupted_auto_run_refuses_any_change(workspace, monkeypatch):
     monkeypatch.setattr(Loop, "_save", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         train(method="auto")
-    refused("--seed was 0, is 1", seed=1)
-    refused("--backbone was a file, is dtn", backbone="dtn")
+    refused("`seed` was 0, is 1", seed=1)
+    refused("`backbone` was a file, is dtn", backbone="dtn")
     model = keras.saving.load_model("tiny.keras")
     model.layers[0].scale = 1 / 64
     model.save("tiny.keras")

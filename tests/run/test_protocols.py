@@ -124,7 +124,7 @@ def test_held_out_and_unshared_images_are_never_drawn_and_ten_crops_are_averaged
     model = read_classifier(RunFolder(result["output_dir"]), []).stored
     network = lambda crops: model.get_layer("classifier")(model.get_layer("backbone")(crops))  # noqa: E731
     rows = read_table(f"{result['output_dir']}/predictions.csv")
-    images = np.stack([load_image(Path(row["path"]).read_bytes(), 20) for row in rows])
+    images = np.stack([load_image(Path(row["path"]).read_bytes(), 20, "bilinear") for row in rows])
     places = [(2, 2), (0, 0), (0, 4), (4, 0), (4, 4)]
     crops = [images[:, y : y + 16, x : x + 16].astype("float32") for y, x in places]
     mean = np.mean([network(c) for crop in crops for c in (crop, crop[:, :, ::-1])], axis=0)

@@ -90,7 +90,7 @@ def test_a_target_with_missing_and_unknown_classes(workspace, caplog):
         ("self_training", {"target_share": 0.8, "holdout": 0.2}),
     ],
 )
-def test_each_method_learns_on_two_replicas(workspace, method, settings):
+def test_each_method_learns_on_two_replicas(workspace, no_export, method, settings):
     result = train(
         method=method,
         strategy="mirrored",
@@ -134,8 +134,8 @@ def test_a_finished_run_is_repeated_or_refused_but_never_changed(workspace):
         with pytest.raises(ValueError, match=message):
             train(output_dir="run", **settings)
 
-    refused(r"other settings \(--seed was 0, is 1\)", seed=1)
-    refused("stretched to --steps=12", steps=20)
+    refused(r"other settings \(`seed` was 0, is 1\)", seed=1)
+    refused("stretched to `steps=12`", steps=20)
     with RunFolder("run").locked():
         refused("Another process")
     save_image("target/mug/new.png")

@@ -21,7 +21,7 @@ def residual_network(side, dtype):
     # One norm has a second reader, and the other's ReLU is capped.
     shared, capped = norm(block), layers.ReLU(0.5, dtype=dtype)(norm(block))
     end = layers.Add(dtype=dtype)([layers.ReLU(dtype=dtype)(shared), shared, capped])
-    return randomize(keras.Sequential([keras.Model(start, end)]))
+    return randomize(keras.Sequential([keras.Input(start.shape[1:]), keras.Model(start, end)]))
 
 
 @pytest.mark.parametrize(

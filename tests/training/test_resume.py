@@ -37,21 +37,12 @@ def final_state(folder):
     return final_variables(folder), helpers.predictions_by_name(folder)
 
 
-def skip_export(patch):
-    patch.setattr("tfuda.run.publish.add_version", lambda *arguments, **_: "saved_models/1")
-
-
-@pytest.fixture
-def no_export(monkeypatch):
-    skip_export(monkeypatch)
-
-
 @pytest.fixture(scope="module")
 def uninterrupted(originals, tmp_path_factory):
     root = tmp_path_factory.mktemp("uninterrupted")
     folders = {name: root / name for name in ("output_dir", "export_dir", "cache_dir")}
     with pytest.MonkeyPatch.context() as patch:
-        skip_export(patch)
+        helpers.skip_export(patch)
         patch.setattr("tfuda.report.run_page.write_report", lambda *arguments: None)
         tfuda.train(**RUN | {"backbone": originals / "tiny.keras"}, data_dir=originals, **folders)
     return final_state(root / "output_dir")

@@ -40,7 +40,10 @@ def with_keywords(message: str) -> str:
         if name not in fields:
             return "`plugin`" if name == "plugin" else flag[0]
         if value is None:
-            return f"`{name}=True`" if type_of(fields[name]) is bool else f"`{name}`"
+            is_switch = type_of(fields[name]) is bool and not message.startswith(
+                " was ", flag.end()
+            )
+            return f"`{name}=True`" if is_switch else f"`{name}`"
         return f'`{name}="{value}"`' if type_of(fields[name]) is str else f"`{name}={value}`"
 
     return _FLAG.sub(keyword, message)

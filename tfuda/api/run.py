@@ -40,8 +40,8 @@ class Run(dict[str, Any]):
     >>> run = tfuda.load_run(folder)
     >>> run["class_names"]
     ['bike', 'mug', 'pen']
-    >>> run.predict(target).probabilities.shape
-    (16, 3)
+    >>> run.predict(np.zeros((5, 48, 64, 3), "uint8")).probabilities.shape
+    (5, 3)
 
     Attributes:
         path: The folder, which stays right if the working folder changes.
