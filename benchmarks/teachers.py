@@ -160,7 +160,7 @@ def print_results(cases: list[Case]) -> None:
     print(f"Worst gain: {min(worst):+.1f}. Largest spread: {max(spreads):.1f}.")
 
 
-def print_sweep(cases: list[Case]) -> None:
+def print_sweep(cases: list[Case], only: str | None = None) -> None:
     """Halves and doubles each constant, then picks the best change without each data set."""
     cases = [c for n, c in enumerate(cases) if c.kind != "frames" and n % 9 >= _RESAMPLES - 1]
     data_sets = np.array([case.task.partition("/")[0] for case in cases])
@@ -175,7 +175,7 @@ def print_sweep(cases: list[Case]) -> None:
     print("| change | mean gain | worst gain |")
     record("defaults", CONSTANTS)
     for name, value in vars(CONSTANTS).items():
-        for factor in () if name in _NOT_SWEPT else (0.5, 2):
+        for factor in () if name in _NOT_SWEPT or only not in (None, name) else (0.5, 2):
             changed = type(value)(value * factor)
             # A share doubles by halving its complement.
             if name == "smoothing" and factor == 2:
@@ -217,6 +217,7 @@ def main() -> None:
     parser.add_argument("tasks", nargs="*")
     parser.add_argument("--teacher", default="none")
     parser.add_argument("--sweep", action="store_true")
+    parser.add_argument("--constant", help="the only one to sweep")
     parser.add_argument("--open_set", action="store_true")
     arguments = parser.parse_intermixed_args()
     cases = [
@@ -224,9 +225,10 @@ def main() -> None:
         for name, task in tasks_in(arguments.data, arguments.tasks).items()
         for case in cases_of(name, arrays_of(task | {"teacher": arguments.teacher}))
     ]
-    (print_sweep if arguments.sweep else print_open_set if arguments.open_set else print_results)(
-        cases
-    )
+    if arguments.sweep:
+        print_sweep(cases, arguments.constant)
+    else:
+        (print_open_set if arguments.open_set else print_results)(cases)
 
 
 if __name__ == "__main__":

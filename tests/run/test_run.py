@@ -53,7 +53,7 @@ def test_tensorboard_gets_the_reports_curves(finished_run):
             assert points == list(zip(arrays["curve_step"], arrays[f"curve_{name}"], strict=True))
 
 
-def test_neither_target_labels_nor_file_formats_steer_anything(workspace):
+def test_neither_target_labels_nor_file_formats_steer_anything(workspace, no_export):
     labelled = train(freeze_backbone=False)
     for index, path in enumerate(Path("target").glob("*/*")):
         save_image(
@@ -64,7 +64,7 @@ def test_neither_target_labels_nor_file_formats_steer_anything(workspace):
     assert flat["target_accuracy"] is flat["per_class_accuracy"] is flat["lambda"] is None
 
 
-def test_a_target_with_missing_and_unknown_classes(workspace, caplog):
+def test_a_target_with_missing_and_unknown_classes(workspace, no_export, caplog):
     shutil.move("target/bike", "target/lamp")
     result = train(method="mcc", steps=60)
     assert result["per_class_accuracy"] == {"mug": 1, "pen": 1}
@@ -110,7 +110,7 @@ def test_self_training_needs_pretrained_features(workspace):
         train(method="self_training", backbone="dtn")
 
 
-def test_a_backbone_without_batch_norm_adapts_its_head(workspace, caplog):
+def test_a_backbone_without_batch_norm_adapts_its_head(workspace, no_export, caplog):
     keras.Sequential([keras.Input((8, 8, 3)), keras.layers.Conv2D(4, 3)]).save("plain.keras")
     result = train(backbone="plain.keras", freeze_backbone=False)
     assert "only a new head gets TransNorm" in caplog.text
@@ -146,7 +146,7 @@ def test_a_finished_run_is_repeated_or_refused_but_never_changed(workspace):
     assert sorted(os.listdir("saved_models/run"))[-1] == "1"
 
 
-def test_a_run_with_the_published_schedules_can_be_made_longer_elsewhere(workspace):
+def test_a_run_with_the_published_schedules_can_be_made_longer_elsewhere(workspace, no_export):
     def weights(folder, steps):
         train(output_dir=folder, steps=steps, stretch_schedules=False)
         return read_classifier(RunFolder(folder), []).stored.get_weights()

@@ -151,7 +151,10 @@ def test_the_gate_sets_the_exit_status_and_the_json_has_the_figures(here, tfuda_
     assert (figures["accuracy"], figures["gain"], figures["gate"]["passed"]) == (1, 0.25, True)
     lamp = figures["per_class"]["lamp"]
     assert (lamp["images"], lamp["accuracy"], lamp["baseline_accuracy"]) == (15, 1, 0)
-    status, output = tfuda_command(*flags, "--gate", "--min_class_accuracy=lamp=0.9")
+    status, output = tfuda_command(
+        *flags, "--gate", "--min_class_accuracy=lamp=0.9", "--report=e.html"
+    )
+    assert "Do not ship it: the gate failed" in Path("e.html").read_text("utf-8")
     assert status == 4 and "36 distinct images of 'lamp' would show that" in output
     status, output = tfuda_command(*flags[:3], "--json=a.csv")
     assert status == 1 and "is another file" in output

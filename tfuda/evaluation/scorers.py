@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -29,13 +28,6 @@ class Evidence:
     held_out_features: np.ndarray
     held_out_errors: np.ndarray
     neighbours: np.ndarray
-
-
-class Scorer(NamedTuple):
-    """`measure` gives None where the evidence is too thin."""
-
-    measure: Callable[[Evidence], float | None]
-    higher_is_better: bool
 
 
 def deep_embedded_validation(evidence: Evidence) -> float | None:
@@ -79,16 +71,17 @@ def neighbour_agreement(evidence: Evidence) -> float | None:
     return agreement(evidence.target_probabilities.argmax(axis=1), evidence.neighbours)
 
 
-SCORERS = {
-    "dev": Scorer(deep_embedded_validation, higher_is_better=False),
-    "information_maximization": Scorer(information_maximization, higher_is_better=True),
-    "soft_neighbourhood_density": Scorer(soft_neighbourhood_density, higher_is_better=True),
-    "neighbour_agreement": Scorer(neighbour_agreement, higher_is_better=True),
+# Each gives None where the evidence is too thin.
+SCORERS: dict[str, Callable[[Evidence], float | None]] = {
+    "dev": deep_embedded_validation,
+    "information_maximization": information_maximization,
+    "soft_neighbourhood_density": soft_neighbourhood_density,
+    "neighbour_agreement": neighbour_agreement,
 }
 
 
 def all_scores(evidence: Evidence) -> dict[str, float | None]:
-    return {name: scorer.measure(evidence) for name, scorer in SCORERS.items()}
+    return {name: scorer(evidence) for name, scorer in SCORERS.items()}
 
 
 def _entropy(probabilities: np.ndarray) -> np.ndarray:

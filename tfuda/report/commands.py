@@ -53,7 +53,13 @@ class RunCommands(NamedTuple):
             return command("evaluate", run=self.run, **places, labels=answers)
         if settings.get("weights") == "none" or purpose == "sample":
             return None
-        learns = settings["method"] in ("auto", "self_training", "distillation", "shot")
+        learns = settings["method"] in (
+            "auto",
+            "fine_tuning",
+            "self_training",
+            "distillation",
+            "shot",
+        )
         method = None if learns else "auto" if "model" in settings else "self_training"
         return self._again("taught", method=method, target_labels=answers)
 

@@ -84,9 +84,12 @@ def decide(
     if tone == "bad":
         use = Step(*commands.other_model())
     elif "model" in metrics["settings"] and summary.is_compared(metrics):
+        settings = metrics["settings"]
+        has_grown = settings.get("new_classes") or settings.get("open_set")
+        outputs = ", with any added classes after those" if has_grown else ""
         use = Step(
             f"If that is good enough, use {commands.run.name}/model.keras in place of your model: "
-            "it has the same inputs and outputs. Or export it:",
+            f"it has the same inputs and outputs{outputs}. Or export it:",
             commands.export(),
         )
     is_settled = verification and tone != "open"

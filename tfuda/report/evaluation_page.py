@@ -67,9 +67,10 @@ def _decide(figures: Figures, places: Places, measure: Step) -> Decision:
     if not figures["images"]["new"]:
         steps.append(Step("For a figure that holds in use, evaluate images that it never saw."))
     if figures["gate"] and not figures["gate"]["passed"]:
-        tone = "bad"
-        steps.append(Step("Keep the model that is in use."))
+        tone, headline = "bad", f"Do not ship it: the gate failed. {headline}"
+        steps += [Step("Keep the model that is in use."), *map(Step, lines.gate_lines(figures)[1:])]
     elif figures["gate"]:
+        tone, headline = "good", f"Fit to ship: the gate passed. {headline}"
         steps.append(Step("Export it for use:", command("export", run=places.run)))
     elif figures["against"] and figures["new"] and tone != "open":
         better = places.run if tone == "good" else places.against
@@ -81,7 +82,6 @@ def _decide(figures: Figures, places: Places, measure: Step) -> Decision:
         adapt = command("train", model=places.run, target=places.images, data_dir=places.data_dir)
         steps.append(Step("If the accuracy is too low, adapt the model to these images:", adapt))
     notes = [*lines.familiar_lines(figures), *measured.unknown_lines(figures["unknown"])]
-    notes += lines.gate_lines(figures)
     return Decision(
         tone,
         headline,
