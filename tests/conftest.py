@@ -55,6 +55,14 @@ def short_baselines_and_no_download():
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def survivors_are_not_collected_again():
+    """Traced graphs outlive their tests, and every later collection would walk through them."""
+    yield
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch, caplog):
     """No test writes in the checkout or in the user's cache."""

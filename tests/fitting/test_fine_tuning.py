@@ -78,8 +78,9 @@ def test_training_from_a_layer_leaves_those_before_it(pretrained, settings):
     assert_allclose(after["early_conv"], before["early_conv"], rtol=0)
     assert np.abs(after["late_conv"] - before["late_conv"]).max() > 1e-5
     assert served_accuracy(result) == result["target_accuracy"]
-    # Beside the pixels, the cache holds the activations unless they are augmented.
-    assert len(list(Path(".cache").glob("tfuda/images/*"))) == 1 + (not settings)
+    # Beside the pixels, the cache holds the activations if they are reused and fit.
+    kinds = {path.parents[1] for path in Path(".cache").glob("tfuda/images/*/*/*.rows")}
+    assert len(kinds) == (0 if "cache_limit_gb" in settings else 1 if settings else 2)
 
 
 @pytest.mark.parametrize("rate", [30.0, 1e30], ids=["ruined", "diverged"])

@@ -63,8 +63,9 @@ def image_embeddings(
         title, batch_size = f"The teacher reads the {name}", 2 * inference_batch_size(size)
         read = stored[name].fill(functools.partial(embed, images), title, batch_size)
         embeddings[name] = read(np.arange(len(images)))
-    function.cache_clear()
-    model.free_backbone()
+    if total:
+        function.cache_clear()
+        model.free_backbone()
     return embeddings
 
 
