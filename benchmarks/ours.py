@@ -25,7 +25,6 @@ from tfuda.data.store.cache import Cache  # noqa: E402
 from tfuda.data.store.images import load_image, load_images  # noqa: E402
 from tfuda.fitting.inputs import cached_outputs  # noqa: E402
 from tfuda.fitting.int8_features import CALIBRATION_IMAGES, in_8_bits  # noqa: E402
-from tfuda.surgery.fuse_training import fuse_for_training  # noqa: E402
 from tfuda.surgery.rewrite import Replacement, rewrite  # noqa: E402
 from tfuda.training.augment import Augmentation  # noqa: E402
 from tfuda.training.batches import Batches  # noqa: E402
@@ -48,7 +47,7 @@ def resnet(norm: str) -> keras.Model:
 
 
 def forward_backward(norm: str, values_path: str = "") -> Job:
-    model, images = fuse_for_training(resnet(norm)), tf.constant(workloads.images(16))
+    model, images = resnet(norm), tf.constant(workloads.images(16))
 
     @tf.function
     def step(images: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:

@@ -3,7 +3,7 @@
 import keras
 from keras import ops
 
-from tfuda.layers.domain_norm import DomainNorm, rectified
+from tfuda.layers.domain_norm import DomainNorm
 from tfuda.layers.paired_normalization import moments_of_pair, scale_and_shift
 from tfuda.types import DOMAINS, DomainName, Shape, Tensor
 
@@ -55,16 +55,12 @@ class AutoDIAL(DomainNorm):
             "variance": variance[row],
         }
 
-    def _normalize(
-        self, pair: Tensor, relu: bool, shortcut: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        pair = ops.cast(pair, self._statistics_dtype)
+    def _normalize(self, pair: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         moments = moments_of_pair(pair, self.synchronized)
         mean, variance = self._mixed(*moments)
         gamma, beta = self._gamma_and_beta()
         scale = self.output_scale * gamma * ops.rsqrt(variance + self.epsilon)
-        outputs = scale_and_shift(pair, scale, self.output_scale * beta - scale * mean)
-        return rectified(outputs, relu, shortcut), *moments
+        return scale_and_shift(pair, scale, self.output_scale * beta - scale * mean), *moments
 
     def _mixed(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
         own = ops.copy(self.own_share)

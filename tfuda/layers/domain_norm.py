@@ -10,11 +10,6 @@ from tfuda.layers.stock_fit import refuse_stock_fit
 from tfuda.types import DomainName, Shape, Tensor
 
 
-def rectified(outputs: Tensor, relu: bool, shortcut: Tensor) -> Tensor:
-    total = outputs if shortcut is None else outputs + ops.cast(shortcut, outputs.dtype)
-    return ops.relu(total) if relu else total
-
-
 class DomainNorm(keras.layers.Layer):
     """A norm for batches whose first half is source and second half target.
 
@@ -80,32 +75,19 @@ class DomainNorm(keras.layers.Layer):
         self.moving_mean = self._add_statistic("moving_mean", channels)
         self.moving_variance = self._add_statistic("moving_variance", channels)
 
-    def call(
-        self,
-        inputs: Tensor,
-        training: bool | None = None,
-        mask: Tensor = None,
-        relu: bool = False,
-        shortcut: Tensor = None,
-    ) -> Tensor:
-        """With `relu`, it gives `relu(outputs + shortcut)`, which saves passes over memory."""
+    def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
+        # Half precision is too coarse for statistics.
+        inputs = ops.cast(inputs, self._statistics_dtype)
         if not (training and self.trainable):
+            folded = self.folded(self.inference_domain)
             outputs = ops.batch_normalization(
-                # Half precision is too coarse for statistics.
-                ops.cast(inputs, self._statistics_dtype),
-                axis=self.axis,
-                epsilon=self.epsilon,
-                **self.folded(self.inference_domain),
+                inputs, axis=self.axis, epsilon=self.epsilon, **folded
             )
-            return rectified(ops.cast(outputs, self.compute_dtype), relu, shortcut)
-        if mask is not None:
+        elif mask is None:
+            outputs = self._train(inputs)
+        else:
             raise ValueError(f"The norm cannot train on masked inputs. Received: mask={mask}")
-        refuse_stock_fit()
-        added = None if shortcut is None else self._split_domains(shortcut)
-        outputs, mean, variance = self._normalize(self._split_domains(inputs), relu, added)
-        for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
-            moving.assign(moving * self.momentum + current * (1 - self.momentum))
-        return ops.cast(ops.reshape(outputs, ops.shape(inputs)), self.compute_dtype)
+        return ops.cast(outputs, self.compute_dtype)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
@@ -138,11 +120,16 @@ class DomainNorm(keras.layers.Layer):
         """The `keras.ops.batch_normalization` arguments that give `domain`'s inference output."""
         raise NotImplementedError
 
-    def _normalize(
-        self, pair: Tensor, relu: bool, shortcut: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _normalize(self, pair: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The training outputs for a split batch, and each domain's own mean and variance."""
         raise NotImplementedError
+
+    def _train(self, inputs: Tensor) -> Tensor:
+        refuse_stock_fit()
+        outputs, mean, variance = self._normalize(self._split_domains(inputs))
+        for moving, current in ((self.moving_mean, mean), (self.moving_variance, variance)):
+            moving.assign(moving * self.momentum + current * (1 - self.momentum))
+        return ops.reshape(outputs, ops.shape(inputs))
 
     def _split_domains(self, inputs: Tensor) -> Tensor:
         """Views the batch as `(2, rows, channels)`, with one more axis if channels are not last."""

@@ -2,13 +2,11 @@
 
 Automatic differentiation would keep several copies of the activations and pass over them a
 dozen times. This keeps one, passes over it six times, and never splits or concatenates the batch.
-Half-precision activations stay so in memory, and each pass widens them as it reads them.
 """
 
 import functools
 from collections.abc import Callable
 
-import keras
 from keras import ops
 
 from tfuda.fusion import fused
@@ -23,8 +21,6 @@ def normalize_pair(
     epsilon: float,
     synchronized: bool,
     fuse: bool,
-    relu: bool = False,
-    shortcut: Tensor = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Computes `gain * (gamma * x_hat + beta)`, each domain normalized by its own moments.
 
@@ -35,8 +31,6 @@ def normalize_pair(
         epsilon: Added to the variance.
         synchronized: Whether the moments are those of all replicas together.
         fuse: Whether `pair` is large enough to repay compiling each pass.
-        relu: Whether a ReLU follows, in the same pass.
-        shortcut: Like `pair`. It is added before that ReLU.
 
     Returns:
         The outputs, and the means and variances, `(2, channels)`, which carry no gradient.
@@ -47,17 +41,11 @@ def normalize_pair(
     factor = gain(mean, variance)
 
     @ops.custom_gradient
-    def normalize(
-        pair: Tensor, gamma: Tensor, beta: Tensor, *added: Tensor
-    ) -> tuple[Tensor, Callable]:
+    def normalize(pair: Tensor, gamma: Tensor, beta: Tensor) -> tuple[Tensor, Callable]:
         scale = factor * gamma * inverse_deviation
-        # Detached, or TensorFlow would keep the kernel's intermediates for a gradient of its own.
-        operands = [*map(ops.stop_gradient, (pair, scale, factor * beta - scale * mean, *added))]
-        outputs = one_pass(_rectified if relu else scale_and_shift, *operands)
 
-        def backward(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, ...]:
+        def backward(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor, Tensor]:
             upstream = args[0] if upstream is None else upstream
-            upstream = one_pass(_where_positive, outputs, upstream) if relu else upstream
             total = one_pass(_sum_rows, upstream)
             # The sum of upstream * x_hat, without forming x_hat.
             products = one_pass(_sum_of_products, upstream, pair)
@@ -71,12 +59,13 @@ def normalize_pair(
                 one_pass(_input_gradient, pair, upstream, slope, intercept, scale),
                 factor * ops.sum(projection, 0),
                 factor * ops.sum(total, 0),
-                *(upstream for _ in added),
             )
 
-        return outputs, backward
+        # Detached, or TensorFlow would keep the kernel's intermediates for a gradient of its own.
+        operands = map(ops.stop_gradient, (pair, scale, factor * beta - scale * mean))
+        return one_pass(scale_and_shift, *operands), backward
 
-    return normalize(pair, gamma, beta, *([] if shortcut is None else [shortcut])), mean, variance
+    return normalize(pair, gamma, beta), mean, variance
 
 
 def moments_of_pair(pair: Tensor, synchronized: bool, fuse: bool = False) -> tuple[Tensor, Tensor]:
@@ -90,28 +79,7 @@ def moments_of_pair(pair: Tensor, synchronized: bool, fuse: bool = False) -> tup
 
 def scale_and_shift(pair: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Applies a `(2, channels)` factor and summand."""
-    return ops.cast(_affine(pair, scale, shift), pair.dtype)
-
-
-def _affine(pair: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
-    return _wide(pair) * _spread(scale, pair) + _spread(shift, pair)
-
-
-def _rectified(pair: Tensor, scale: Tensor, shift: Tensor, *added: Tensor) -> Tensor:
-    return ops.cast(ops.relu(sum(map(_wide, added), _affine(pair, scale, shift))), pair.dtype)
-
-
-def _where_positive(outputs: Tensor, upstream: Tensor) -> Tensor:
-    return ops.where(outputs > 0, upstream, ops.zeros((), upstream.dtype))
-
-
-def _wide(tensor: Tensor) -> Tensor:
-    """Half precision is too coarse for statistics."""
-    return ops.cast(tensor, _wide_dtype(tensor))
-
-
-def _wide_dtype(tensor: Tensor) -> str:
-    return keras.backend.result_type(tensor.dtype, "float32")
+    return pair * _spread(scale, pair) + _spread(shift, pair)
 
 
 def _one_pass(fuse: bool, function: Callable, *tensors: Tensor) -> Tensor:
@@ -126,26 +94,25 @@ def _over_replicas(local_mean: Tensor, synchronized: bool) -> Tensor:
 
 
 def _sum_rows(pair: Tensor) -> Tensor:
-    return ops.sum(_wide(pair), _row_axes(pair))
+    return ops.sum(pair, _row_axes(pair))
 
 
 def _sum_of_squares(pair: Tensor, mean: Tensor) -> Tensor:
-    return _sum_rows(ops.square(_wide(pair) - _spread(mean, pair)))
+    return _sum_rows(ops.square(pair - _spread(mean, pair)))
 
 
 def _sum_of_products(upstream: Tensor, pair: Tensor) -> Tensor:
-    return _sum_rows(_wide(upstream) * _wide(pair))
+    return _sum_rows(upstream * pair)
 
 
 def _input_gradient(
     pair: Tensor, upstream: Tensor, slope: Tensor, intercept: Tensor, scale: Tensor
 ) -> Tensor:
-    gradient = (_affine(pair, slope, intercept) + _wide(upstream)) * _spread(scale, pair)
-    return ops.cast(gradient, pair.dtype)
+    return (scale_and_shift(pair, slope, intercept) + upstream) * _spread(scale, pair)
 
 
 def _row_count(pair: Tensor) -> Tensor:
-    return ops.cast(ops.size(pair) // (2 * pair.shape[2]), _wide_dtype(pair))
+    return ops.cast(ops.size(pair) // (2 * pair.shape[2]), pair.dtype)
 
 
 def _row_axes(pair: Tensor) -> tuple[int, ...]:

@@ -67,9 +67,7 @@ class TransNorm(DomainNorm):
             "variance": self.moving_variance[row],
         }
 
-    def _normalize(
-        self, pair: Tensor, relu: bool, shortcut: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    def _normalize(self, pair: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         return normalize_pair(
             pair,
             *self._gamma_and_beta(),
@@ -77,8 +75,6 @@ class TransNorm(DomainNorm):
             epsilon=self.epsilon,
             synchronized=self.synchronized,
             fuse=self._example_size >= _FUSED_FROM_ELEMENTS,
-            relu=relu,
-            shortcut=shortcut,
         )
 
     def _alpha(self, mean: Tensor, variance: Tensor) -> Tensor:

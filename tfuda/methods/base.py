@@ -1,7 +1,6 @@
 """What all methods share, and the hooks by which they differ."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -16,7 +15,6 @@ from tfuda.methods.config import MethodConfig
 from tfuda.methods.parts import Parts, pooling_for
 from tfuda.methods.schedules import PUBLISHED_DECAY_STEPS, InverseDecay
 from tfuda.surgery import fold_transnorm
-from tfuda.surgery.fuse_training import fuse_for_training
 from tfuda.surgery.graph import is_graph
 from tfuda.surgery.top import gives_probabilities
 from tfuda.training.model import Logs, MomentumSGD, Outputs, TrainableModel
@@ -101,8 +99,6 @@ class Method(TrainableModel):
                 f"adapt it whole with `tfuda.adapt`. Received: backbone={backbone.name}"
             )
         self.backbone = backbone
-        # Behind a function, so that Keras does not track and save its layers a second time.
-        self._fused_backbone = functools.cache(lambda: fuse_for_training(backbone))
         self.num_classes = num_classes
         self._has_given_head = head is not None
         if head is not None:
@@ -187,8 +183,7 @@ class Method(TrainableModel):
         return cls(**config | keras.saving.deserialize_keras_object(models, custom_objects))
 
     def _backbone_output(self, images: Tensor, **training: bool | None) -> Tensor:
-        backbone = self._fused_backbone() if training.get("training") else self.backbone
-        outputs = keras.tree.flatten(backbone(images, **training))
+        outputs = keras.tree.flatten(self.backbone(images, **training))
         if len(outputs) != 1:
             raise ValueError(f"The backbone must have one output. Received: outputs={outputs}")
         return outputs[0]
