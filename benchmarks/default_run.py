@@ -1,26 +1,22 @@
 """The default run's accuracy on images that it never trained on.
 
-Usage: python -m benchmarks.default_run DATA_FOLDER [TASK ...] [--labels=N] [--SETTING=VALUE ...]
+Usage: python -m benchmarks.default_run DATA_FOLDER [TASK ...] [--SETTING=VALUE ...]
 
-Unless `--target_holdout` says otherwise, 30% of each target is held out. With `--labels`, the run
-is repeated with the top of its `to_label.csv` answered. With `--own_model`, a classifier of the
-source is trained first, and then adapted as a `--model` without its source.
+Unless `--target_holdout` says otherwise, 30% of each target is held out. With `--own_model`, a
+classifier of the source is trained first, and then adapted as a `--model` without its source.
 """
 
 import argparse
 import json
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.shifts import Settings, tasks_in, trained
-from tfuda.data.readers.answers import ANSWERS_HEADER
 from tfuda.fitting.calibrate import calibrate
 from tfuda.fitting.stages import Choice
 from tfuda.run.job import Job
-from tfuda.run.tables import write_table, write_to_label
 
 
 def figures(job: Job, choice: Choice) -> dict[str, str]:
@@ -43,15 +39,6 @@ def figures(job: Job, choice: Choice) -> dict[str, str]:
     }
 
 
-def with_labels(task: Settings, count: int) -> tuple[Job, Choice]:
-    job, _ = trained(task)
-    names, key = job.inputs.task.class_names, job.key
-    with tempfile.TemporaryDirectory() as scratch:
-        asked = write_to_label(table := Path(scratch, "labels.csv"), job.inputs, key.paths)[:count]
-        write_table(table, ANSWERS_HEADER, [(key.paths[i], names[key.labels[i]]) for i in asked])
-        return trained(task | {"target_labels": table})
-
-
 def as_own_model(task: Settings) -> tuple[Job, Choice]:
     job, choice = trained(task | {"method": "source_only", "teacher": "none"})
     classifier = choice.model.classifier(job.settings.resize_to)
@@ -64,7 +51,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path)
     parser.add_argument("tasks", nargs="*")
-    parser.add_argument("--labels", type=int)
     parser.add_argument("--own_model", action="store_true")
     arguments, others = parser.parse_known_args()
     settings: Settings = {"target_holdout": 0.3}
@@ -73,10 +59,7 @@ def main() -> None:
         settings[name] = json.loads(value) if is_json else value
     for number, (name, task) in enumerate(tasks_in(arguments.data, arguments.tasks).items()):
         start, task = time.process_time(), task | settings
-        if arguments.labels:
-            row = figures(*with_labels(task, arguments.labels))
-        else:
-            row = figures(*(as_own_model if arguments.own_model else trained)(task))
+        row = figures(*(as_own_model if arguments.own_model else trained)(task))
         if not number:
             print(f"| task | {' | '.join(row)} | CPU seconds |")
         print(
