@@ -75,7 +75,7 @@ def on_digits(root: Path, files: list[str]) -> None:
         has_norms = any(isinstance(layer, layers.BatchNormalization) for layer in model.layers)
         for title, ((seen, unseen), settings) in tasks.items():
             target, start = seen[0][:ADAPTED_IMAGES], time.perf_counter()
-            adapted = tfuda.adapt(model, target, **settings)
+            adapted = tfuda.adapt(model, target, resize="antialiased", **settings)
             seconds = time.perf_counter() - start
             adabn = (
                 tfuda.adapt(model, target, method="statistics", norm="adabn")
