@@ -1,6 +1,5 @@
 """`tfuda.train`."""
 
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
@@ -8,13 +7,11 @@ import keras
 
 from tfuda.api.boundary import called_from_python
 from tfuda.api.keywords import OtherSettings
-from tfuda.api.run import Run
+from tfuda.api.run import Place, Run
 from tfuda.config.plugins import load_plugin
 from tfuda.config.resolve import resolve
 from tfuda.run.objects import name_objects
 from tfuda.run.run import run
-
-Place = str | os.PathLike
 
 
 def train(

@@ -8,7 +8,7 @@ import numpy as np
 from tfuda.backbones.input_form import InputForm, declared_range, declared_resize
 from tfuda.backbones.model_file import Layout
 from tfuda.backbones.own_classifier import OwnClassifier
-from tfuda.config.class_names import read_names, split_names
+from tfuda.config.class_names import join_names, read_names, split_names
 from tfuda.data.store.images import Images
 from tfuda.errors import InputError, some_of
 from tfuda.fitting.classifier import Classifier
@@ -58,8 +58,13 @@ class OpenedFile(OpenedModel):
         task = Task(sample, labels, images, labels[:0], self.class_names)
         is_grey = Layout.of(own.model, own.name).channels == 1
         evidence = Evidence(
-            *(own.name, own.classifier, is_grey, task),
-            *(stored_statistics(own), is_right_in_any_order, "the labels or the run's answers"),
+            own.name,
+            own.classifier,
+            is_grey,
+            task,
+            stored_statistics(own),
+            is_right_in_any_order,
+            labels_name="the labels or the run's answers",
         )
         order = self._channel_order
         form = InputForm(self._pixel_range or evidence.pixel_range(order), order)
@@ -78,7 +83,7 @@ def _shapes(own: OwnClassifier) -> list[tuple]:
 
 def _class_names(own: OwnClassifier, run: OpenedRun, given: str | None) -> list[str]:
     if given:
-        choices = [[entry.partition("\t")[0].strip() for entry in read_names(given)]]
+        choices = [split_names(join_names(read_names(given)))]
     else:
         new = run.metrics["settings"].get("new_classes")
         old = [name for name in run.class_names if not (new and name in split_names(new))]

@@ -22,6 +22,7 @@ from tfuda import progress
 from tfuda.data.store.cache import Cache, anonymous_file, format_size
 from tfuda.data.store.checksums import CHECKSUM_BYTES, is_intact, writing_with_checksum
 from tfuda.data.store.eviction import AS_LARGE_AS_IMAGES, SHARD_SUFFIX, make_room
+from tfuda.data.store.rows import bytes_needed
 from tfuda.files import naming_a_full_disk
 from tfuda.types import Reader
 
@@ -69,7 +70,7 @@ class RowKind:
 
     @property
     def row_bytes(self) -> int:
-        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+        return bytes_needed(self.shape, np.dtype(self.dtype).str)
 
 
 class CachedRows:
