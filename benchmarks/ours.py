@@ -1,5 +1,6 @@
 """tfuda's contenders, and stock Keras's."""
 
+import collections
 import os
 import tempfile
 from collections.abc import Callable
@@ -62,13 +63,42 @@ def forward_backward(norm: str, values_path: str = "") -> Job:
     return lambda: step(images)
 
 
-def train_step(norm: str, images: str = "16", strategy: str = "default") -> Job:
+def norms(norm: str, precision: str) -> Job:
+    """ResNet-50's norms without its convolutions, which only some processors have in bfloat16."""
+    kind = tfuda.TransNorm if norm == "transnorm" else keras.layers.BatchNormalization
+    shapes = collections.Counter(
+        (16, *layer.output.shape[1:])
+        for layer in keras.applications.ResNet50(weights=None).layers
+        if isinstance(layer, keras.layers.BatchNormalization)
+    )
+
+    def passes(shape: tuple[int, ...]) -> Job:
+        layer = kind(dtype=precision)
+        layer.build(shape)
+        inputs, upstream = (tf.random.normal(shape, dtype=layer.compute_dtype) for _ in range(2))
+
+        @tf.function
+        def step(inputs: tf.Tensor, upstream: tf.Tensor) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            with tf.GradientTape() as tape:
+                tape.watch(inputs)
+                outputs = layer(inputs, training=True)
+            return outputs, tape.gradient(outputs, [inputs, *layer.trainable_weights], upstream)
+
+        return lambda: step(inputs, upstream)
+
+    jobs = [job for shape, count in shapes.items() for job in [passes(shape)] * count]
+    return lambda: sum(1 for job in jobs if job())
+
+
+def train_step(
+    norm: str, images: str = "16", strategy: str = "default", precision: str = "float32"
+) -> Job:
     scope = Devices(strategy).strategy
     source, target = np.split(workloads.images(int(images)), 2)
     batches = tfuda.pair((source, np.arange(len(source)) % workloads.CLASSES), target, len(source))
     backbone = resnet(norm)
     with scope.scope():
-        model = tfuda.CDAN(rewrite(backbone), workloads.CLASSES)
+        model = tfuda.CDAN(rewrite(backbone, dtype=precision), workloads.CLASSES, dtype=precision)
         model.compile()
         model.optimizer.build(model.trainable_variables)
     model.make_train_function()
@@ -160,5 +190,5 @@ def pipeline(office31: str, cache_bytes: str = "1e10", cores: str = "") -> Job:
 
 
 if __name__ == "__main__":
-    jobs = (forward_backward, train_step, inference, features, teacher, head_steps, pipeline)
-    serve({job.__name__: job for job in jobs})
+    training = (forward_backward, norms, train_step, head_steps, pipeline)
+    serve({job.__name__: job for job in (*training, inference, features, teacher)})

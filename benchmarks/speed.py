@@ -16,6 +16,7 @@ from benchmarks.harness import ROOT, race, use_one_core
 
 _LAYOUTS = ("channels_last", "contiguous_format")
 _RUNTIMES = ("timm", "onnxruntime", "openvino")
+_POLICIES = ("float32", "mixed_bfloat16")
 _RELEASE_1 = "6c95887"
 
 
@@ -57,6 +58,14 @@ def comparisons(peers: str, office31: str, scratch: Path) -> dict[str, dict[str,
             "BatchNormalization": [*ours, "train_step", "bn"],
             "TransNorm, two replicas": [*ours, "train_step", "transnorm", 16, "mirrored"],
             **{f"TransNorm, {n} images": [*ours, "train_step", "transnorm", n] for n in (8, 32)},
+        },
+        "train_step_bfloat16": {
+            p: [*ours, "train_step", "transnorm", 16, "default", p] for p in _POLICIES
+        },
+        "norms": {
+            f"{norm}, {p}": [*ours, "norms", norm, p]
+            for norm in ("transnorm", "bn")
+            for p in _POLICIES
         },
         "inference": {
             "SavedModel": [*ours, "inference", "exported"],

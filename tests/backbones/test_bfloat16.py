@@ -45,6 +45,25 @@ def test_the_processor_decides_the_default(workspace, monkeypatch, flags, expect
     assert resolve(DATA | {"bfloat16_features": False}).bfloat16_features is False
 
 
+@pytest.mark.parametrize(
+    ("flags", "precision", "warns"),
+    [
+        ("avx2", "mixed_bfloat16", True),
+        ("avx2 amx_bf16", "mixed_bfloat16", False),
+        ("avx2", "float32", False),
+        (None, "mixed_bfloat16", False),
+    ],
+)
+def test_training_in_emulated_bfloat16_is_warned_of(
+    flags, precision, warns, tmp_path, monkeypatch, caplog
+):
+    if flags:
+        (tmp_path / "cpuinfo").write_text(f"flags : {flags}")
+    monkeypatch.setattr(bfloat16, "_CPU_INFO", tmp_path / "cpuinfo")
+    bfloat16.warn_if_emulated(precision)
+    assert ("no bfloat16 units" in caplog.text) is warns
+
+
 def test_the_runs_of_earlier_releases_stay_in_float32():
     assert "--bfloat16_features=False" in migrated_flags([], 2)
 

@@ -137,6 +137,28 @@ def test_statistics_are_float32_under_mixed_precision(policy):
     assert_allclose(tf.cast(y, "float32"), algorithm_1(exact), atol=0.03)
 
 
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+@pytest.mark.parametrize("fused_from", [0, np.inf])
+def test_half_precision_rounds_only_the_results(policy, fused_from, monkeypatch):
+    monkeypatch.setattr("tfuda.layers.trans_norm._FUSED_FROM_ELEMENTS", fused_from)
+    half = TransNorm(dtype=policy)
+    # Sums of 2,048 rows around 20 would lose most of their digits in half precision.
+    arrays = 20 + two_domains(64, 8, 8, 3), 1 + normal(64, 8, 8, 3, seed=1)
+    rounded = [tf.cast(array, half.compute_dtype) for array in arrays]
+
+    def results(layer):
+        x, upstream = (tf.cast(array, layer.compute_dtype) for array in rounded)
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = layer(x, training=True)
+        return [y, *tape.gradient(y, [x, layer.gamma, layer.beta], upstream)]
+
+    found, exact = results(half), results(TransNorm())
+    assert [each.dtype for each in found] == [half.compute_dtype] * 2 + ["float32"] * 2
+    for value, expected, tolerance in zip(found, exact, (2**-8, 2**-8, 1e-3, 1e-5), strict=True):
+        assert_allclose(tf.cast(value, "float32"), expected, rtol=tolerance, atol=1e-5)
+
+
 def test_an_odd_training_batch_is_an_error():
     with pytest.raises(ValueError, match="must be even"):
         TransNorm()(normal(5, 4, 4, 3), training=True)

@@ -1,6 +1,7 @@
-"""Inference in bfloat16 on a CPU, by TensorFlow's own graph rewrite."""
+"""bfloat16 on a CPU: whether it has the units, and inference by TensorFlow's graph rewrite."""
 
 import functools
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,27 @@ import tensorflow as tf
 
 from tfuda.types import Tensor
 
+logger = logging.getLogger(__name__)
+
 _CPU_INFO = Path("/proc/cpuinfo")
 _UNITS = {"amx_bf16", "avx512_bf16"}
 
 
 def has_bfloat16_units() -> bool:
     """Whether features are computed on a processor that has them. Only Linux tells."""
-    if tf.config.get_visible_devices("GPU") or not _CPU_INFO.exists():
-        return False
-    return not _UNITS.isdisjoint(_CPU_INFO.read_text().split())
+    return _runs_on_known_cpu() and not _UNITS.isdisjoint(_CPU_INFO.read_text().split())
+
+
+def warn_if_emulated(precision: str) -> None:
+    if precision == "mixed_bfloat16" and _runs_on_known_cpu() and not has_bfloat16_units():
+        logger.warning(
+            "This processor has no bfloat16 units, and emulating them makes training many times "
+            "slower than float32. Leave out --precision=mixed_bfloat16."
+        )
+
+
+def _runs_on_known_cpu() -> bool:
+    return not tf.config.get_visible_devices("GPU") and _CPU_INFO.exists()
 
 
 @functools.cache

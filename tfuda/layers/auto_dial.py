@@ -56,6 +56,8 @@ class AutoDIAL(DomainNorm):
         }
 
     def _normalize(self, pair: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        # Automatic differentiation would add up the pair's three gradients in half precision.
+        pair = ops.cast(pair, self._statistics_dtype)
         moments = moments_of_pair(pair, self.synchronized)
         mean, variance = self._mixed(*moments)
         gamma, beta = self._gamma_and_beta()

@@ -76,15 +76,15 @@ class DomainNorm(keras.layers.Layer):
         self.moving_variance = self._add_statistic("moving_variance", channels)
 
     def call(self, inputs: Tensor, training: bool | None = None, mask: Tensor = None) -> Tensor:
-        # Half precision is too coarse for statistics.
-        inputs = ops.cast(inputs, self._statistics_dtype)
         if not (training and self.trainable):
+            # Half precision is too coarse for statistics.
+            inputs = ops.cast(inputs, self._statistics_dtype)
             folded = self.folded(self.inference_domain)
             outputs = ops.batch_normalization(
                 inputs, axis=self.axis, epsilon=self.epsilon, **folded
             )
         elif mask is None:
-            outputs = self._train(inputs)
+            outputs = self._train(ops.cast(inputs, self.compute_dtype))
         else:
             raise ValueError(f"The norm cannot train on masked inputs. Received: mask={mask}")
         return ops.cast(outputs, self.compute_dtype)

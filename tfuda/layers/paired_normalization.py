@@ -2,11 +2,13 @@
 
 Automatic differentiation would keep several copies of the activations and pass over them a
 dozen times. This keeps one, passes over it six times, and never splits or concatenates the batch.
+Half-precision activations stay so in memory, and each pass widens them as it reads them.
 """
 
 import functools
 from collections.abc import Callable
 
+import keras
 from keras import ops
 
 from tfuda.fusion import fused
@@ -79,7 +81,20 @@ def moments_of_pair(pair: Tensor, synchronized: bool, fuse: bool = False) -> tup
 
 def scale_and_shift(pair: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
     """Applies a `(2, channels)` factor and summand."""
-    return pair * _spread(scale, pair) + _spread(shift, pair)
+    return ops.cast(_affine(pair, scale, shift), pair.dtype)
+
+
+def _affine(pair: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    return _widened(pair) * _spread(scale, pair) + _spread(shift, pair)
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    """Half precision is too coarse for statistics."""
+    return ops.cast(tensor, _wide_dtype(tensor))
+
+
+def _wide_dtype(tensor: Tensor) -> str:
+    return keras.backend.result_type(tensor.dtype, "float32")
 
 
 def _one_pass(fuse: bool, function: Callable, *tensors: Tensor) -> Tensor:
@@ -94,25 +109,26 @@ def _over_replicas(local_mean: Tensor, synchronized: bool) -> Tensor:
 
 
 def _sum_rows(pair: Tensor) -> Tensor:
-    return ops.sum(pair, _row_axes(pair))
+    return ops.sum(_widened(pair), _row_axes(pair))
 
 
 def _sum_of_squares(pair: Tensor, mean: Tensor) -> Tensor:
-    return _sum_rows(ops.square(pair - _spread(mean, pair)))
+    return _sum_rows(ops.square(_widened(pair) - _spread(mean, pair)))
 
 
 def _sum_of_products(upstream: Tensor, pair: Tensor) -> Tensor:
-    return _sum_rows(upstream * pair)
+    return _sum_rows(_widened(upstream) * _widened(pair))
 
 
 def _input_gradient(
     pair: Tensor, upstream: Tensor, slope: Tensor, intercept: Tensor, scale: Tensor
 ) -> Tensor:
-    return (scale_and_shift(pair, slope, intercept) + upstream) * _spread(scale, pair)
+    gradient = (_affine(pair, slope, intercept) + _widened(upstream)) * _spread(scale, pair)
+    return ops.cast(gradient, pair.dtype)
 
 
 def _row_count(pair: Tensor) -> Tensor:
-    return ops.cast(ops.size(pair) // (2 * pair.shape[2]), pair.dtype)
+    return ops.cast(ops.size(pair) // (2 * pair.shape[2]), _wide_dtype(pair))
 
 
 def _row_axes(pair: Tensor) -> tuple[int, ...]:

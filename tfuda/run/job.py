@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from tfuda.backbones.bfloat16 import rewrite_takes_effect
+from tfuda.backbones.bfloat16 import rewrite_takes_effect, warn_if_emulated
 from tfuda.backbones.dinov2_migration import migrate_checkpoints
 from tfuda.backbones.foundation import FoundationModel
 from tfuda.backbones.loading import tolerates_bfloat16
@@ -69,6 +69,7 @@ class Job:
                 self.backbone.cut_point(recipe.train_from)
         if self.settings.int8_features:
             import_extra("onnx", "--int8_features")
+        warn_if_emulated(self.settings.precision)
         run = given and given.run
         # What the `--model` has trained on is not new to this run's model either.
         self.earlier_reference = read_reference(run.reference, run.repair) if run else None
