@@ -6,6 +6,7 @@ The settings are those of `recipes/mnist_usps.flags`. Intervals are Student's 95
 """
 
 import argparse
+import dataclasses
 import tempfile
 from pathlib import Path
 
@@ -16,26 +17,55 @@ from benchmarks.shifts import Settings
 from tfuda.cli.flags import parse_flags
 from tfuda.config.resolve import resolve_leniently
 from tfuda.config.settings import setting_fields
+from tfuda.fitting.candidate import Candidate
 from tfuda.run.folder import RunFolder
 from tfuda.run.job import Job
 from tfuda.run.loader import Loader
 
 _RECIPE = Path(__file__).parents[1] / "recipes/mnist_usps.flags"
 _MODELS = {
-    "Source only": ("source_only", "bn"),
-    "CDAN + BN": ("cdan", "bn"),
-    "CDAN + TransNorm": ("cdan", "transnorm"),
+    "Source only": {"method": "source_only", "norm": "bn"},
+    "CDAN + BN": {"norm": "bn"},
+    "CDAN + TransNorm": {},
 }
 
 
-def accuracy_on(test: Path, settings: Settings, loader: Loader) -> float:
-    with tempfile.TemporaryDirectory() as scratch:
-        job = Job(resolve_leniently(settings), loader, lambda name: RunFolder(scratch))
-        job.load()
-        model = job.train().model.classifier(job.settings.resize_to).stored
-    with np.load(test) as split:
-        images, labels = np.repeat(split["images"][..., None], 3, axis=-1), split["labels"]
-    return 100 * np.mean(model.predict(images, batch_size=256, verbose=0).argmax(axis=1) == labels)
+@dataclasses.dataclass(frozen=True)
+class DigitsTask:
+    name: str
+    settings: Settings
+    test_split: Path
+    loader: Loader
+
+    def train(self, changes: Settings) -> Candidate:
+        with tempfile.TemporaryDirectory() as scratch:
+            settings = resolve_leniently(self.settings | changes)
+            job = Job(settings, self.loader, lambda name: RunFolder(scratch))
+            job.load()
+            return job.train().model
+
+    def accuracy(self, candidate: Candidate) -> float:
+        model = candidate.classifier(candidate.inputs.backbone.image_size).stored
+        with np.load(self.test_split) as split:
+            images, labels = np.repeat(split["images"][..., None], 3, axis=-1), split["labels"]
+        return 100 * np.mean(model.predict(images, batch_size=256, verbose=0).argmax(1) == labels)
+
+
+def tasks_and_seeds(usage: str | None) -> tuple[list[DigitsTask], list[int]]:
+    """From the command line."""
+    parser = argparse.ArgumentParser(description=usage, allow_abbrev=False)
+    parser.add_argument("digits", type=Path)
+    parser.add_argument("--seeds", default="0,1,2")
+    arguments, flags = parser.parse_known_args()
+    recipe, loader = parse_flags(setting_fields(), [f"--flagfile={_RECIPE}", *flags])[0], Loader()
+
+    def task(source: str, target: str) -> DigitsTask:
+        domains = {"source": f"{source}_train.npz", "target": f"{target}_train.npz"}
+        settings = recipe | domains | {"data_dir": arguments.digits}
+        test_split = arguments.digits / f"{target}_test.npz"
+        return DigitsTask(f"{source} to {target}", settings, test_split, loader)
+
+    return [task("mnist", "usps"), task("usps", "mnist")], [*map(int, arguments.seeds.split(","))]
 
 
 def with_interval(values: np.ndarray) -> str:
@@ -43,22 +73,15 @@ def with_interval(values: np.ndarray) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
-    parser.add_argument("digits", type=Path)
-    parser.add_argument("--seeds", default="0,1,2")
-    arguments, flags = parser.parse_known_args()
-    recipe, loader = parse_flags(setting_fields(), [f"--flagfile={_RECIPE}", *flags])[0], Loader()
+    tasks, seeds = tasks_and_seeds(__doc__)
     print(f"| task | {' | '.join(_MODELS)} | TransNorm's lead |")
-    for source, target in (("mnist", "usps"), ("usps", "mnist")):
-        task = recipe | {"source": f"{source}_train.npz", "target": f"{target}_train.npz"}
-        task["data_dir"], test = arguments.digits, arguments.digits / f"{target}_test.npz"
+    for task in tasks:
         rows = []
-        for seed in map(int, arguments.seeds.split(",")):
-            runs = (task | {"method": m, "norm": n, "seed": seed} for m, n in _MODELS.values())
-            rows.append([accuracy_on(test, settings, loader) for settings in runs])
+        for seed in seeds:
+            rows.append([task.accuracy(task.train(m | {"seed": seed})) for m in _MODELS.values()])
             print(f"  seed {seed}: {np.round(rows[-1], 1)}", flush=True)
         columns = [*np.transpose(rows), np.diff(rows)[:, -1]]
-        print(f"| {source} to {target} | {' | '.join(map(with_interval, columns))} |", flush=True)
+        print(f"| {task.name} | {' | '.join(map(with_interval, columns))} |", flush=True)
 
 
 if __name__ == "__main__":
