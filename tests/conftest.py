@@ -15,7 +15,7 @@ tfuda_launcher.prepare()
 import keras  # noqa: E402
 import tensorflow as tf  # noqa: E402
 
-from tests import helpers  # noqa: E402
+from tests import helpers, speedups  # noqa: E402
 from tfuda import cli  # noqa: E402
 from tfuda.data.store.cache import Cache  # noqa: E402
 from tfuda.methods import METHODS  # noqa: E402
@@ -23,28 +23,26 @@ from tfuda.methods import METHODS  # noqa: E402
 # Tracing makes many objects, and each collection would walk through all of TensorFlow's.
 gc.freeze()
 gc.set_threshold(50_000)
-# It wraps each call of a layer, and a failing test is easier to read without it.
-keras.config.disable_traceback_filtering()
-tf.debugging.disable_traceback_filtering()
 tf.config.set_visible_devices([], "GPU")
 tf.config.set_logical_device_configuration(
     tf.config.list_physical_devices("CPU")[0], [tf.config.LogicalDeviceConfiguration()] * 2
 )
+speedups.skip_bookkeeping()
+speedups.run_eager_operations_directly()
 hypothesis.settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=40, database=None
 )
 hypothesis.settings.load_profile("quick")
 
 
-# These depend on TensorFlow's graph optimizer, or compare exactly with a process that uses it.
-OPTIMIZED = ("backbones", "export", "layers", "release", "training/test_resume.py")
+# These depend on TensorFlow's graph optimizer, or compare with what a release computed with it.
+OPTIMIZED = ("backbones", "export", "layers", "release")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item):
     """Optimizing a tiny network's graph takes longer than running it."""
-    is_needed = item.nodeid.removeprefix("tests/").startswith(OPTIMIZED)
-    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": not is_needed})
+    speedups.optimize_graphs(item.nodeid.removeprefix("tests/").startswith(OPTIMIZED))
 
 
 @pytest.fixture(autouse=True, scope="session")

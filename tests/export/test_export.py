@@ -13,6 +13,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras.src.applications import convnext, efficientnet  # noqa: TID251
 from numpy.testing import assert_allclose
 from PIL import Image
 from tensorflow.core.protobuf import saved_model_pb2
@@ -88,12 +89,21 @@ def assert_a_session_gives_the_predictions(result):
     assert_allclose(answers["probabilities"].max(1), confidences, atol=1e-4)
 
 
+@pytest.fixture
+def few_repeated_blocks(monkeypatch):
+    """A stage's further blocks have the same kinds of layer, and would only take time."""
+    monkeypatch.setitem(convnext.MODEL_CONFIGS["tiny"], "depths", [1] * 4)
+    # The second stage keeps the block that has a shortcut.
+    for stage in efficientnet.DEFAULT_BLOCKS_ARGS[2:]:
+        monkeypatch.setitem(stage, "repeats", 1)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("backbone", "size"), [("InceptionV3", 75), ("EfficientNetB0", 32), ("ConvNeXtTiny", 32)]
 )
 def test_other_architectures_go_from_training_to_a_bare_session(
-    workspace, no_report, backbone, size
+    workspace, no_report, few_repeated_blocks, backbone, size
 ):
     given = {"backbone": backbone, "weights": "none", "image_size": size, "freeze_backbone": True}
     result = tfuda.train(**helpers.TINY_RUN | given | {"method": "source_only"})

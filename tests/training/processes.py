@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from unittest import mock
 
+from tests import speedups
 from tfuda import cli
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -22,7 +23,8 @@ _NUMBERS = itertools.count()
 class Process:
     def __init__(self, function, *arguments, **environment):
         self.log = Path(f"process-{next(_NUMBERS)}.log").resolve()
-        everything = function, arguments, os.environ | environment, self.log
+        inherited = os.environ | environment, speedups.are_graphs_optimized()
+        everything = function, arguments, *inherited, self.log
         self.process = _CONTEXT.Process(target=_run, args=everything, daemon=True)
         self.process.start()
 
@@ -39,9 +41,11 @@ class Process:
         self.process.join()
 
 
-def _run(function, arguments, environment, log):
+def _run(function, arguments, environment, optimizes_graphs, log):
     # Each collection would walk through all of TensorFlow's objects.
     gc.disable()
+    speedups.skip_bookkeeping()
+    speedups.optimize_graphs(optimizes_graphs)
     os.environ.update(environment)
     with log.open("wb") as file:
         for stream in (sys.stdout, sys.stderr):
