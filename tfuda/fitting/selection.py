@@ -13,6 +13,7 @@ from tfuda.teachers.sign_test import is_clearly_better
 
 # What decided: the user's labels, or agreement with the teacher or with similar images.
 Ground = Literal["labels", "too_few_images", "teacher", "neighbours"]
+Measure = Literal["teacher", "neighbours"]
 Objection = Literal["diverged", "labels", "unsure_teacher", "splits_neighbours", "forgets"]
 
 
@@ -69,7 +70,7 @@ class Selection:
     chosen: int
     runner_up: int | None
     ground: Ground
-    measure: Literal["teacher", "neighbours"]
+    measure: Measure
     scores: list[float | None]
     labels_right: list[int | None]
     ruled_out: dict[int, Objection]
@@ -79,67 +80,17 @@ def select(
     entries: Sequence[Entry], evidence: Evidence, constants: Constants = CONSTANTS
 ) -> Selection:
     """Keeps the first candidate, unless labels, a trusted teacher or neighbours favour another."""
-    classes = {n: entry.classes for n, entry in enumerate(entries) if entry.classes is not None}
-    teacher, rows = evidence.pseudo_labels, evidence.judged
-    is_right = {n: _labels_right(classes[n], entries[n], evidence) for n in classes}
-
-    def beats(better: np.ndarray, worse: np.ndarray) -> bool:
-        return is_clearly_better(better, worse, constants)
-
-    ruled_out: dict[int, Objection] = {
-        n: "diverged" for n in range(len(entries)) if n not in classes
-    }
-    ruled_out |= {n: "labels" for n in classes if beats(is_right[0], is_right[n])}
-    supervised = [n for n in classes if n and entries[n].cross_validated is not None]
-    ruled_out |= {n: "forgets" for n in supervised if _forgets(classes[n], classes[0], evidence)}
-    vouched_for = [n for n in classes if n not in ruled_out and beats(is_right[n], is_right[0])]
-    agrees = {}
-    if teacher and teacher.is_trusted:
-        agrees = {n: (classes[n] == teacher.classes)[rows] for n in classes}
-        scores = {n: float(agrees[n].mean()) for n in classes}
-    else:
-        scores = {n: agreement(classes[n], evidence.neighbours, rows) for n in classes}
-        # Where no teacher is trusted, nothing speaks against what the labels lean to.
-        vouched_for += [
-            n for n in supervised if n not in ruled_out and is_right[n].sum() > is_right[0].sum()
-        ]
-        for n in sorted(classes.keys() - {0, *ruled_out, *vouched_for}):
-            if objection := _objection(entries[n], classes[n], classes[0], evidence):
-                ruled_out[n] = objection
-    measure: Literal["teacher", "neighbours"] = "teacher" if agrees else "neighbours"
-
-    def rank(n: int) -> tuple[float, bool, float, int]:
-        # Where the held-out images tie, a trusted teacher's other labels decide.
-        overall = float(np.mean(classes[n] == teacher.classes)) if teacher and agrees else 0
-        return scores[n], entries[n].is_requested, overall, -n
-
-    ground: Ground = measure
-    allowed = [n for n in classes if n not in ruled_out]
-    if vouched_for and agrees:
-        # What labels say of a student is true of its teacher, who then judges all that it equals.
-        rivals = [n for n in vouched_for if not entries[n].is_taught]
-        unbeaten = [n for n in allowed if not any(beats(is_right[r], is_right[n]) for r in rivals)]
-        chosen = max(set(unbeaten) - {0}, key=rank)
-        is_best = is_right[chosen].sum() == max(is_right[n].sum() for n in allowed)
-        ground = "labels" if chosen in vouched_for and is_best else ground
-    elif vouched_for:
-        chosen, ground = max(vouched_for, key=lambda n: (is_right[n].sum(), rank(n))), "labels"
-    elif len(evidence.labels) < constants.fewest_images and not evidence.has_outside_teacher:
-        requested = [n for n in allowed if entries[n].is_requested and scores[n] >= scores[0]]
-        chosen, ground = max(requested, default=0), "too_few_images"
-    else:
-        chosen, last = max(allowed, key=rank), allowed[-1]
-        if agrees and entries[last].is_requested and not beats(agrees[chosen], agrees[last]):
-            chosen = last
-        if not chosen and "labels" in ruled_out.values():
-            ground = "labels"
+    contest = _Contest(entries, evidence, constants)
+    ruled_out, vouched_for = contest.screen()
+    chosen, ground = contest.choose(ruled_out, vouched_for)
+    scores, is_right, everyone = contest.scores, contest.is_right, range(len(entries))
     return Selection(
         chosen,
-        0 if chosen else max(classes.keys() - {0}, key=rank, default=None),
+        0 if chosen else max(scores.keys() - {0}, key=contest.rank, default=None),
         ground,
-        measure,
-        [scores.get(n) for n in range(len(entries))],
-        [int(is_right[n].sum()) if n in classes else None for n in range(len(entries))],
+        contest.measure,
+        [scores.get(n) for n in everyone],
+        [int(is_right[n].sum()) if n in is_right else None for n in everyone],
         ruled_out,
     )
 
@@ -152,6 +103,85 @@ def falls_short_of_teacher(
     score = selection.scores[selection.chosen] or 0
     is_followed = selection.measure == "teacher" and "labels" not in selection.ruled_out.values()
     return bool(is_measured and is_followed and score < constants.enough_agreement)
+
+
+class _Contest:
+    """The figures of the candidates that did not diverge, by position.
+
+    Attributes:
+        is_right: For each of the user's labels.
+        agrees: With a trusted teacher, for each judged image. Empty without one.
+    """
+
+    def __init__(self, entries: Sequence[Entry], evidence: Evidence, constants: Constants) -> None:
+        self.entries, self.evidence, self.constants = entries, evidence, constants
+        self.classes = {n: e.classes for n, e in enumerate(entries) if e.classes is not None}
+        self.is_right = {n: _labels_right(c, entries[n], evidence) for n, c in self.classes.items()}
+        teacher, rows = evidence.pseudo_labels, evidence.judged
+        self.teacher = teacher if teacher and teacher.is_trusted else None
+        self.measure: Measure = "teacher" if self.teacher else "neighbours"
+        self.agrees, self.scores = {}, {}
+        for n, classes in self.classes.items():
+            if self.teacher:
+                self.agrees[n] = (classes == self.teacher.classes)[rows]
+                self.scores[n] = float(self.agrees[n].mean())
+            else:
+                self.scores[n] = agreement(classes, evidence.neighbours, rows)
+
+    def screen(self) -> tuple[dict[int, Objection], list[int]]:
+        """Those that are ruled out, and those that the labels put ahead of the first."""
+        entries, classes, evidence = self.entries, self.classes, self.evidence
+        out: dict[int, Objection] = {n: "diverged" for n in range(len(entries)) if n not in classes}
+        out |= {n: "labels" for n in classes if self._beats_on_labels(0, n)}
+        supervised = [n for n in classes if n and entries[n].cross_validated is not None]
+        out |= {n: "forgets" for n in supervised if _forgets(classes[n], classes[0], evidence)}
+        vouched_for = [n for n in classes if n not in out and self._beats_on_labels(n, 0)]
+        if self.teacher:
+            return out, vouched_for
+        # Where no teacher is trusted, nothing speaks against what the labels lean to.
+        vouched_for += [n for n in supervised if n not in out and self._right(n) > self._right(0)]
+        for n in sorted(classes.keys() - {0, *out, *vouched_for}):
+            if objection := _objection(entries[n], classes[n], classes[0], evidence):
+                out[n] = objection
+        return out, vouched_for
+
+    def choose(self, ruled_out: dict[int, Objection], vouched_for: list[int]) -> tuple[int, Ground]:
+        allowed = [n for n in self.classes if n not in ruled_out]
+        if vouched_for and self.teacher:
+            return self._by_labels_and_teacher(allowed, vouched_for)
+        if vouched_for:
+            return max(vouched_for, key=lambda n: (self._right(n), self.rank(n))), "labels"
+        requested = [n for n in allowed if self.entries[n].is_requested]
+        has_few_images = len(self.evidence.labels) < self.constants.fewest_images
+        if has_few_images and not self.evidence.has_outside_teacher:
+            no_worse = [n for n in requested if self.scores[n] >= self.scores[0]]
+            return max(no_worse, default=0), "too_few_images"
+        chosen, last = max(allowed, key=self.rank), allowed[-1]
+        if self.teacher and last in requested:
+            is_worse = is_clearly_better(self.agrees[chosen], self.agrees[last], self.constants)
+            chosen = chosen if is_worse else last
+        return chosen, "labels" if not chosen and "labels" in ruled_out.values() else self.measure
+
+    def rank(self, n: int) -> tuple[float, bool, float, int]:
+        # Where the held-out images tie, a trusted teacher's other labels decide.
+        overall = float(np.mean(self.classes[n] == self.teacher.classes)) if self.teacher else 0
+        return self.scores[n], self.entries[n].is_requested, overall, -n
+
+    def _by_labels_and_teacher(
+        self, allowed: list[int], vouched_for: list[int]
+    ) -> tuple[int, Ground]:
+        """What labels say of a student is true of its teacher, who judges all that it equals."""
+        rivals = [n for n in vouched_for if not self.entries[n].is_taught]
+        unbeaten = [n for n in allowed if not any(self._beats_on_labels(r, n) for r in rivals)]
+        chosen = max(set(unbeaten) - {0}, key=self.rank)
+        is_best = self._right(chosen) == max(map(self._right, allowed))
+        return chosen, "labels" if chosen in vouched_for and is_best else "teacher"
+
+    def _beats_on_labels(self, better: int, worse: int) -> bool:
+        return is_clearly_better(self.is_right[better], self.is_right[worse], self.constants)
+
+    def _right(self, n: int) -> int:
+        return int(self.is_right[n].sum())
 
 
 def _labels_right(classes: np.ndarray, entry: Entry, evidence: Evidence) -> np.ndarray:
