@@ -19,7 +19,7 @@ from benchmarks import workloads  # noqa: E402
 from benchmarks.harness import serve  # noqa: E402
 from tfuda.backbones import load_backbone  # noqa: E402
 from tfuda.backbones.foundation import SIGLIP_2, open_foundation_model  # noqa: E402
-from tfuda.backbones.inference import compiled, inference_batch_size  # noqa: E402
+from tfuda.backbones.inference import compiled, in_two_halves  # noqa: E402
 from tfuda.data.readers.folders import list_folder  # noqa: E402
 from tfuda.data.readers.listing import Listing  # noqa: E402
 from tfuda.data.store.cache import Cache  # noqa: E402
@@ -148,7 +148,7 @@ def teacher(office31: str, precision: str) -> Job:
     network = compiled(open_foundation_model(SIGLIP_2).backbone.model, precision == "bfloat16")
     paths = workloads.image_files(office31)[: workloads.TEACHER_IMAGES]
     images = np.stack([load_image(Path(path).read_bytes(), 224) for path in paths])
-    return lambda: [*map(network, np.split(images, len(images) // inference_batch_size(224)))]
+    return lambda: in_two_halves(network, images)
 
 
 def head_steps(weight_decay: str = "0.001") -> Job:

@@ -1,11 +1,11 @@
-"""bfloat16 on a CPU: whether it has the units, and inference by TensorFlow's graph rewrite."""
+"""bfloat16 on a CPU: whether it has the units, and inference by OpenVINO."""
 
-import functools
 import logging
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfuda.types import Tensor
@@ -33,33 +33,27 @@ def _runs_on_known_cpu() -> bool:
     return not tf.config.get_visible_devices("GPU") and _CPU_INFO.exists()
 
 
-@functools.cache
-def rewrite_takes_effect() -> bool:
-    """TensorFlow skips the rewrite in silence on a GPU, and where oneDNN is off."""
-    rounds_to_one = tf.fill((2, 2), 1 + 2**-9)
-    square = tf.function(lambda x: x @ x, autograph=False).get_concrete_function(rounds_to_one)
-    return bool(in_bfloat16(square)(rounds_to_one)[0, 0] == 2)
-
-
 def precision_key(bfloat16: bool) -> tuple[str, ...]:
     """What a cache adds to its key. Nothing for float32, as before there was a choice."""
     return ("bfloat16",) if bfloat16 else ()
 
 
-def in_bfloat16(graph: tf.types.experimental.ConcreteFunction) -> Callable[[Tensor], Any]:
-    """Rewrites this graph alone. `tf.config.optimizer` would rewrite training and exports too."""
-    config = tf.compat.v1.ConfigProto()
-    options = config.graph_options.rewrite_options
-    options.auto_mixed_precision_onednn_bfloat16 = options.ON
-    graph.add_to_graph()
+def in_bfloat16(graph: tf.types.experimental.ConcreteFunction) -> Callable[[Tensor], np.ndarray]:
+    """`graph`, of one input and one output, for several threads to call.
 
-    def call(inputs: Tensor) -> Any:
-        outputs = tf.raw_ops.StatefulPartitionedCall(
-            args=[inputs, *graph.captured_inputs],
-            Tout=[output.dtype for output in graph.outputs],
-            f=graph,
-            config_proto=config.SerializeToString(),
-        )
-        return tf.nest.pack_sequence_as(graph.structured_outputs, outputs)
+    OpenVINO takes bfloat16 by itself where the processor has the units. TensorFlow's own is
+    slower: it converts the weights for every batch, and leaves element-wise operations unfused.
+    """
+    # Importing OpenVINO sends telemetry, unless importing this package fails.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+    from openvino.frontend.tensorflow.graph_iterator import GraphIteratorTFGraph
 
-    return call
+    # `openvino.convert_model` would send telemetry if the user's program had imported it first.
+    converter = openvino.frontend.FrontEndManager().load_by_framework("tf")
+    operations = GraphIteratorTFGraph(graph.graph, share_weights=False)
+    model = converter.convert(converter.load(operations))
+    # A stream for each of `in_two_halves`' threads. Pinning would put all runs on the same cores.
+    options = {"NUM_STREAMS": 2, "ENABLE_CPU_PINNING": False}
+    network = openvino.Core().compile_model(model, "CPU", options)
+    return lambda inputs: network.create_infer_request().infer(np.asarray(inputs, "float32"))[0]

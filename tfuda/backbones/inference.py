@@ -34,9 +34,11 @@ def compiled(model: keras.Model, bfloat16: bool = False) -> Callable[[Tensor], A
         bfloat16: Whether a CPU multiplies in bfloat16. The outputs are float32 either way.
     """
     fused = fuse_for_inference(model)
-    graph = traced(lambda inputs: infer(fused, inputs), fused.inputs[0].shape)
-    function = in_bfloat16(graph) if bfloat16 else graph
-    return lambda inputs: function(tf.cast(inputs, tf.float32))
+    shape = fused.inputs[0].shape
+    if bfloat16:
+        return in_bfloat16(traced(lambda inputs: fused(inputs, training=False), shape))
+    graph = traced(lambda inputs: infer(fused, inputs), shape)
+    return lambda inputs: graph(tf.cast(inputs, tf.float32))
 
 
 def in_two_halves(function: Callable[[Tensor], Tensor], batch: np.ndarray) -> np.ndarray:

@@ -29,7 +29,6 @@ class Entry:
         siblings: The prefix of other repositories that `--weights` may name. They have the same
             scaling, which a `model.safetensors` does not record.
         is_default: Whether `--backbone` takes these weights, and not Keras Applications'.
-        tolerates_bfloat16: Whether its features then keep a cosine of 0.997 to float32's.
     """
 
     architecture: Callable[..., Tensor]
@@ -40,7 +39,6 @@ class Entry:
     pixel_range: str = "imagenet"
     siblings: str | None = None
     is_default: bool = True
-    tolerates_bfloat16: bool = True
 
     def build(self, weights: Path | None, **options: int) -> Backbone:
         scaling = PIXEL_RANGES[self.pixel_range]
@@ -57,7 +55,7 @@ def _resnet(depth: int, revision: str = "main", is_default: bool = True) -> Entr
     return Entry(architecture, f"{prefix}a1_in1k", revision, siblings=prefix, is_default=is_default)
 
 
-_dinov2 = functools.partial(Entry, dinov2.vision_tower, siblings="hf://", tolerates_bfloat16=False)
+_dinov2 = functools.partial(Entry, dinov2.vision_tower, siblings="hf://")
 _siglip = functools.partial(
     Entry, siglip.vision_tower, crop=1.0, pixel_range="-1,1", siblings="hf://"
 )
@@ -93,7 +91,6 @@ REGISTRY = {
         mobilenet.mobilenet_v3_large,
         "hf://timm/mobilenetv3_large_100.ra_in1k",
         "96f46a1c52932f27492dff66c72378eb99b443a7",
-        tolerates_bfloat16=False,
     ),
     "InceptionV3": dataclasses.replace(_INCEPTION, is_default=False),
     **REPOSITORIES,

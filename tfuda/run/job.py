@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from tfuda.backbones.bfloat16 import rewrite_takes_effect, warn_if_emulated
+from tfuda.backbones.bfloat16 import has_bfloat16_units, warn_if_emulated
 from tfuda.backbones.dinov2_migration import migrate_checkpoints
 from tfuda.backbones.foundation import FoundationModel
 from tfuda.backbones.loading import tolerates_bfloat16
@@ -93,7 +93,7 @@ class Job:
             self.key.paths, settings.target_holdout, settings.target_share or 1, self.plan.is_taught
         )
         backbone, own = self.loader.network_for(settings, task, begun)
-        if tolerates_bfloat16(settings.backbone) and self._uses_bfloat16:
+        if tolerates_bfloat16(settings.backbone, settings.weights) and self._uses_bfloat16:
             backbone = dataclasses.replace(backbone, bfloat16=True)
         self.inputs = Inputs(
             task,
@@ -141,13 +141,13 @@ class Job:
         if not (task.source or self.settings.model):
             check_names_can_teach(model, task)
         check_new_classes_can_be_learned(model, task)
-        model.bfloat16 = model.family.tolerates_bfloat16 and self._uses_bfloat16
+        model.bfloat16 = self._uses_bfloat16
         self._teacher = model
         return model
 
     @property
     def _uses_bfloat16(self) -> bool:
-        return self.settings.bfloat16_features and rewrite_takes_effect()
+        return self.settings.bfloat16_features and has_bfloat16_units()
 
     def train(self, watcher: Watcher | None = None) -> Choice:
         """The caller holds the folder's lock."""
