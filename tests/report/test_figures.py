@@ -24,7 +24,8 @@ from tfuda.report.summary import result_lines
 from tfuda.run.tables import write_table
 from tfuda.teachers import CONSTANTS
 
-QUICK = {"steps": 40, "batch_size": 8, "target_holdout": 0.4}
+# In float32, the runs' figures do not depend on whether the processor has bfloat16 units.
+QUICK = {"steps": 40, "batch_size": 8, "target_holdout": 0.4, "bfloat16_features": False}
 NEW_HEAD = QUICK | {"backbone": "tiny.keras", "bottleneck_units": 8, "resize": "antialiased"}
 
 
