@@ -15,7 +15,7 @@ import numpy as np
 
 from tfuda.backbones import downloads, siglip, tensors
 from tfuda.backbones.backbone import Backbone
-from tfuda.backbones.registry import REGISTRY, SIGLIP_2, Entry, revision_of
+from tfuda.backbones.registry import REGISTRY, SIGLIP_2, revision_of
 from tfuda.errors import InputError, first_line
 
 _DINOV2 = "hf://facebook/dinov2-base"
@@ -52,15 +52,11 @@ class FoundationModel:
         with self._reading_weights():
             return weights.shape(f"{'post_' if self._is_siglip else ''}layernorm.weight")[0]
 
-    @property
-    def family(self) -> Entry:
-        """The registry's entry for models of this kind."""
-        return REGISTRY[SIGLIP_2 if self._is_siglip else _DINOV2]
-
     @functools.cached_property
     def backbone(self) -> Backbone:
         """The vision tower, for whole images that are squashed to `image_size`."""
-        entry = dataclasses.replace(self.family, image_size=self.image_size)
+        family = REGISTRY[SIGLIP_2 if self._is_siglip else _DINOV2]
+        entry = dataclasses.replace(family, image_size=self.image_size)
         heads = self._vision_config.get("num_attention_heads", _DEFAULT_HEADS)
         with self._reading_weights():
             return entry.build(self.files[tensors.FILE_NAME], heads=heads)
